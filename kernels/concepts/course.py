@@ -1,5 +1,6 @@
 """A training run from its first step to its last: when to stop, and how not to lose it."""
 
+import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -37,6 +38,18 @@ class NoSnapshots:
     def remove(self, key: str) -> None: ...
 
 
+def digest(*parts: object) -> str:
+    """A dict stands for the values of its tensors, and anything else for its `repr`."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, dict):
+            for tensor in part.values():
+                hashed.update(tensor.numpy().tobytes())
+        else:
+            hashed.update(repr(part).encode())
+    return hashed.hexdigest()[:32]
+
+
 def has_converged(losses: Sequence[float]) -> bool:
     """True once the last few probes have added next to nothing to what was gained before them."""
     if len(losses) <= PATIENCE + 1:
@@ -50,7 +63,6 @@ class Course:
     trainer: Trainer
     regroup: Callable[[], None]  # may move pictures from one concept to another
     losses: list[float] = field(default_factory=list)  # of the probes at steps 0, 50, 100, ...
-    stage: str = "Training"
 
     def state(self) -> State:
         passes = self.trainer.denoiser
@@ -87,7 +99,7 @@ class Course:
             while (done := int(trainer.steps) - first) < most:
                 if done >= least and has_converged(self.losses):
                     break
-                progress = Progress(self.stage, done, most)
+                progress = Progress("Training", done, most)
                 observe(
                     _showing(progress, preview())
                     if done % PREVIEW_EVERY == FIRST_PREVIEW

@@ -18,8 +18,8 @@ from .concept import ConceptSet, Source
 from .course import NoSnapshots, Snapshots
 from .denoiser import Denoiser, cost
 from .examples import cut_outs, whole_pictures
-from .merging import after_trial, finer_grouping
-from .run import Run, digest
+from .profiles import Profiler
+from .run import Run
 from .settings import Settings
 from .starting import Seeds, continuing, find_seeds, in_role
 
@@ -73,12 +73,18 @@ def discover(
         settings = replace(settings, templates=templates)
     sources = sources_of(pictures, names, least=1 if start else settings.least_pictures)
     backend.check_memory(gradients=True)
+    snapshots = snapshots or NoSnapshots()
+    profiler = Profiler(backend, settings.seed, snapshots, observe)
     if start is None:
-        seeds = workers.on_first(lambda: find_seeds(features, pictures, settings, observe))
+        seeds = workers.on_first(
+            lambda: find_seeds(features, pictures, settings, profiler, observe)
+        )
     else:
         seeds = continuing(start, sources, settings)
-    snapshots = snapshots or NoSnapshots()
-    return train(backend, pictures, sources, seeds, settings, start, snapshots, workers, observe)
+    found = train(backend, pictures, sources, seeds, settings, start, snapshots, workers, observe)
+    for key in profiler.keys:
+        snapshots.remove(key)
+    return found
 
 
 @torch.inference_mode(False)
@@ -99,23 +105,18 @@ def train(
     else:
         examples = cut_outs(backend, pictures, seeds.masks, settings.flips, observe)
     with backend.loaded(gradients=True):
-        run = Run(Denoiser(backend), examples, sources, seeds, settings, workers, observe)
-        given = [dict(concept.vectors) for concept in start.concepts] if start else []
-        workers.check_same(digest(run.lineage, settings.steps, *given))
-        trial_keys = []
-        if finer := finer_grouping(seeds, settings):
-            seeds, trial_key = after_trial(run, finer, snapshots)
-            run, trial_keys = replace(run, seeds=seeds), [trial_key]
-        course = run.begin(start)
+        denoiser = Denoiser(backend, *seeds.passes)
+        run = Run(denoiser, examples, sources, seeds, settings, start, workers, observe)
+        course = run.begin()
         trainer, key = course.trainer, run.complete(course, snapshots)
         training, losses = run.state(course), course.history()
         weights = run.exact_weights(trainer)
         sampled = run.sample(trainer.concepts, settings.samples, SAMPLE_STEPS, observe)
     samples = _decode(backend, sampled)
     found = run.concept_set(trainer, weights, list(samples[:, :1].flatten(0, 1)))
-    for finished in [key, *trial_keys] if workers.rank == 0 else []:
-        snapshots.remove(finished)
-    return Discovery(replace(found, training=training), samples, losses, run.denoiser.evaluations)
+    if workers.rank == 0:
+        snapshots.remove(key)
+    return Discovery(replace(found, training=training), samples, losses, denoiser.evaluations)
 
 
 def sources_of(

@@ -1,6 +1,5 @@
 """The parts of discovery that need the denoiser to be loaded."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -15,7 +14,7 @@ from ..progress import Observer, unobserved
 from ..workers import Workers
 from .backend import Prompt
 from .concept import Concept, ConceptSet, Source, Vectors, rivals_among, vector_count
-from .course import Course, Snapshots
+from .course import Course, Snapshots, digest
 from .denoiser import Denoiser
 from .examples import Examples
 from .prompts import GENERIC_WORD, fill, templates_for
@@ -39,6 +38,7 @@ class Run:
     sources: tuple[Source, ...]
     seeds: Seeds
     settings: Settings
+    start: ConceptSet | None
     workers: Workers
     observe: Observer
 
@@ -56,28 +56,24 @@ class Run:
             self.settings.recipe,
             {str(index): source.thumbnail for index, source in enumerate(self.sources)},
         )
+        given = [dict(concept.vectors) for concept in self.start.concepts] if self.start else []
+        self.workers.check_same(digest(self.lineage, self.settings.steps, *given))
+        self.first = self.start.concepts if self.start else self._new_concepts()
+        self.earlier = self._where_it_stopped()
+        self.prior = self.earlier.get("prior", self.seeds.prior)
 
-    def begin(self, start: ConceptSet | None) -> Course:
-        """From the seeds, or from `start`: where it stopped, if nothing has changed since."""
-        earlier = start.training if start else None
-        if earlier and bytes(earlier["lineage"]).decode() != self.lineage:
-            earlier = None
-        if earlier and "prior" in earlier:
-            self.seeds = replace(self.seeds, prior=earlier["prior"])
-        self.first = start.concepts if start else self._new_concepts()
-        self.continued = start is not None
+    def begin(self) -> Course:
         longest = max((concept.vectors for concept in self.first), key=vector_count)
         every = dict.fromkeys(template for own in self.templates for template in own)
         with torch.no_grad():  # a prompt that is too long fails here, not at its first turn
             self.denoiser.backend.encode_prompts([fill(template, longest) for template in every])
-        weights = earlier["weights"] if earlier else self._first_weights()
+        weights = self.earlier["weights"] if self.earlier else self._first_weights()
         trainer = Trainer(
             self.denoiser, self.examples, self.first, weights, self.settings, self.workers
         )
-
         course = Course(trainer, lambda: self._regroup(trainer))
-        if earlier:
-            course.restore(earlier)
+        if self.earlier:
+            course.restore(self.earlier)
         return course
 
     def complete(self, course: Course, snapshots: Snapshots) -> str:
@@ -88,19 +84,16 @@ class Run:
 
     def state(self, course: Course) -> State:
         """What `begin` needs to go on exactly."""
-        prior = {} if self.seeds.prior is None else {"prior": self.seeds.prior}
+        prior = {} if self.prior is None else {"prior": self.prior}
         lineage = torch.tensor(list(self.lineage.encode()), dtype=torch.uint8)
         return {**course.state(), **prior, "lineage": lineage}
 
     def exact_weights(self, trainer: Trainer) -> Tensor:
         """[E, K]. Where there is no prior, the weights that were trained with are the result."""
-        if self.seeds.prior is None:
+        if self.prior is None:
             return trainer.weights.detach().cpu()
         held = trainer.weights.cpu()  # counts for as much as the features do
-        return self._solve(trainer.concepts, self.seeds.prior + held, held, "Solving the weights")
-
-    def losses(self, trainer: Trainer, prior: Tensor) -> Tensor:
-        return self.scorer.losses(self._prompts(trainer.concepts), prior, "Merging the groups")
+        return self._solve(trainer.concepts, self.prior + held, held, "Solving the weights")
 
     def sample(
         self, concepts: Sequence[Vectors], count: int, steps: int, observe: Observer
@@ -137,10 +130,15 @@ class Run:
         if masks is not None:  # a part's weight is its share of what the parts cover
             weights = F.normalize(masks.sum((2, 3), dtype=torch.float32), p=1)
         used = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self.settings).items()}
-        for name in FOR_NEW_CONCEPTS if self.continued else ():
+        for name in FOR_NEW_CONCEPTS if self.start else ():
             del used[name]
         used["resolution"] = backend.resolution
         return ConceptSet(backend.family, concepts, self.sources, weights, used, masks)
+
+    def _where_it_stopped(self) -> State:
+        """The training that `start` ended with, if nothing has changed since."""
+        earlier = self.start.training if self.start else None
+        return earlier if earlier and bytes(earlier["lineage"]).decode() == self.lineage else {}
 
     def _new_concepts(self) -> tuple[Concept, ...]:
         seeds, given, backend = self.seeds, self.settings.words, self.denoiser.backend
@@ -174,9 +172,9 @@ class Run:
         return weights + strongest(solved, self.rivals)
 
     def _regroup(self, trainer: Trainer) -> None:
-        if self.seeds.prior is not None:
+        if self.prior is not None:
             held = trainer.weights.cpu()
-            solved = self._solve(trainer.concepts, self.seeds.prior, held, "Regrouping")
+            solved = self._solve(trainer.concepts, self.prior, held, "Regrouping")
             trainer.weights.copy_(regrouped(held, solved, self.rivals))
 
     def _solve(
@@ -189,15 +187,3 @@ class Run:
 
     def _prompts(self, concepts: Sequence[Vectors]) -> list[Prompt]:
         return [fill(own[0], each) for own, each in zip(self.templates, concepts, strict=False)]
-
-
-def digest(*parts: object) -> str:
-    """A dict stands for the values of its tensors, and anything else for its `repr`."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, dict):
-            for tensor in part.values():
-                hashed.update(tensor.numpy().tobytes())
-        else:
-            hashed.update(repr(part).encode())
-    return hashed.hexdigest()[:32]

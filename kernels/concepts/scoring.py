@@ -27,6 +27,8 @@ class Scorer:
     seed: int
     workers: Workers
     observe: Observer
+    draws: int = DRAWS  # in pairs of opposite noise, which cancels some of its effect
+    levels: tuple[float, float] = LEVELS
 
     def weights(
         self, prompts: Sequence[Prompt], prior: Tensor, rivals: Sequence[Sequence[int]], stage: str
@@ -38,13 +40,10 @@ class Scorer:
             weights[rows] = best_weights(grams, prior[rows], rivals)
         return weights
 
-    def losses(self, prompts: Sequence[Prompt], prior: Tensor, stage: str) -> Tensor:
-        """[E, K], on a scale of about 1. What is not scored counts as the picture's worst."""
-        losses, rows = torch.ones_like(prior), prior.any(1).nonzero()[:, 0]
-        candidates = candidates_of(prior[rows])
-        scored = self._grams(prompts, rows, candidates, stage).diagonal(dim1=1, dim2=2).float()
-        losses[rows] = (losses[rows] * scored.amax(1, keepdim=True)).scatter(1, candidates, scored)
-        return losses
+    def losses(self, prompts: Sequence[Prompt], rows: Tensor, stage: str) -> Tensor:
+        """[R, P] for some rows of the latents, each on a scale of about 1."""
+        every = torch.arange(len(prompts)).expand(len(rows), -1)
+        return self._grams(prompts, rows, every, stage).diagonal(dim1=1, dim2=2).contiguous()
 
     def gains(self, prompts: Sequence[Prompt], generic: Prompt, weights: Tensor) -> Tensor:
         """How much better than `generic` each prompt explains each concept's pictures: [K, P]."""
@@ -53,9 +52,8 @@ class Scorer:
             spread = own.nonzero()[:, 0].tensor_split(PICTURES_FOR_WORDS)
             some[torch.cat([part[:1] for part in spread]), concept] = 1
         rows = some.any(1).nonzero()[:, 0]
-        every = torch.arange(len(prompts) + 1).expand(len(rows), -1)
-        grams = self._grams([*prompts, generic], rows, every, "Trying the words")
-        losses = F.normalize(some[rows].T, p=1) @ grams.diagonal(dim1=1, dim2=2).log()
+        each = self.losses([*prompts, generic], rows, "Trying the words")
+        losses = F.normalize(some[rows].T, p=1) @ each.log()
         return losses[:, -1:] - losses[:, :-1]
 
     @torch.no_grad()
@@ -64,8 +62,11 @@ class Scorer:
     ) -> Tensor:
         """[R, C, C] for some rows of the latents, and C prompts of each [R, C]."""
         denoiser, generator = self.denoiser, generator_for(self.seed, "weights")
-        noise = torch.randn(DRAWS, *self.latents.shape[1:], generator=generator)
-        levels = stratified(DRAWS, *LEVELS, generator)
+        half = torch.randn(self.draws // 2, *self.latents.shape[1:], generator=generator)
+        noise, levels = (
+            torch.cat([half, -half]),
+            stratified(len(half), *self.levels, generator).repeat(2),
+        )
         conditioning = denoiser.backend.encode_prompts(prompts)
         grams = torch.zeros(*candidates.shape, candidates.shape[1], dtype=torch.float64)
         mine, passes = self.workers.share(len(rows)), denoiser.forward
@@ -76,7 +77,7 @@ class Scorer:
             grams[some] = pooled(
                 residual_grams(denoiser, latents, conditioning, candidates[some], noise, levels)
             )
-        denoiser.forward = passes + candidates.numel() * DRAWS  # by all the workers
+        denoiser.forward = passes + candidates.numel() * self.draws  # by all the workers
         if self.workers.count > 1:  # not every device that works alone has float64
             grams = self.workers.total(grams.to(denoiser.backend.device)).cpu()
         return grams

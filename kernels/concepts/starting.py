@@ -15,55 +15,64 @@ from ..progress import Observer
 from .backend import Backend
 from .concept import Concept, ConceptSet, Role, Source, Vectors, rivals_among
 from .examples import cut_out, sightings
-from .grouping import Grouping, find_parts, group_pictures
+from .grouping import Grouping, Opinion, find_parts, group_pictures
 from .naming import starting_words
+from .profiles import Profiler
 from .prompts import GENERIC_WORD
 from .regrouping import members, prior_from, strongest, with_shared_strays
 from .settings import Settings
 
 RANDOM_SPREAD = 0.02  # of a new token's coordinates, as transformers draws them
 EVEN_WEIGHT = 0.2  # where the paper's code starts every weight
+STEPS_FOR_OPINION = 200  # a shorter run would cost less than the opinion does
 BELONGS = 0.25  # a picture with less of every concept belonged to one that was edited out
 
 
 @dataclass(frozen=True)
 class Seeds:
-    """What is known of K concepts in E examples before the diffusion model has been asked."""
+    """What is known of K concepts in E examples before they are trained."""
 
     roles: Sequence[Role]
     words: Sequence[str]  # where each concept starts; "" is at random
     weights: Tensor | None = None  # [E, K], for sparse training to begin with
     prior: Tensor | None = None  # [E, K], see regrouping.py; without one the weights are final
-    views: Sequence[Grouping] = ()  # that the weights and the prior came from
     unplaced: Tensor | None = None  # bool [E]: those that the concepts have yet to sort
     masks: Tensor | None = None  # uint8 [N, K, h, w], if the examples are parts
+    passes: tuple[int, int] = (0, 0)  # of the denoiser, forward and backward, that they took
 
 
 def find_seeds(
     features: Callable[[], Loadable[Extractor]],
     pictures: Sequence[Tensor],
     settings: Settings,
+    profiler: Profiler,
     observe: Observer,
 ) -> Seeds:
     """The paper's method knows nothing beforehand. It asks the features for a number at most."""
     if settings.method == "fast":
-        return _from_features(features(), pictures, settings, observe)
+        opinion = None if 0 < settings.steps < STEPS_FOR_OPINION else profiler
+        seeds = _from_features(features(), pictures, settings, opinion, observe)
+        return replace(seeds, passes=profiler.passes)
     if settings.num_concepts and len(settings.roles) == 1:
         return _unknown(settings.roles * settings.num_concepts)
-    return _unknown(_from_features(features(), pictures, settings, observe).roles)
+    return _unknown(_from_features(features(), pictures, settings, None, observe).roles)
 
 
 def _from_features(
-    features: Loadable[Extractor], pictures: Sequence[Tensor], settings: Settings, observe: Observer
+    features: Loadable[Extractor],
+    pictures: Sequence[Tensor],
+    settings: Settings,
+    opinion: Opinion | None,
+    observe: Observer,
 ) -> Seeds:
     if settings.find == "parts":
-        found = find_parts(features, pictures, settings.num_concepts, observe)
+        found = find_parts(features, pictures, settings.num_concepts, observe, opinion)
         masks = (255 * found).round().to(torch.uint8)
         seen = sightings(masks)
         cuts = [cut_out(pictures[n], masks[n, k])[0] for n, k in seen.tolist()]
         return replace(_of_parts(masks), words=_words(features, cuts, seen[:, 1], "part", observe))
     views = group_pictures(
-        features, pictures, settings.roles, settings.num_concepts, settings.looks, observe
+        features, pictures, settings.roles, settings.num_concepts, settings.looks, observe, opinion
     )
     words = [
         w for view in views for w in _words(features, pictures, view.groups, view.role, observe)
@@ -77,15 +86,7 @@ def seeds_of(views: Sequence[Grouping]) -> Seeds:
     roles = [view.role for view in views for _ in view.closeness.T]
     prior = torch.cat([prior_from(view) for view in views], dim=1)
     weights = torch.cat([members(view) for view in views], dim=1)
-    return Seeds(roles, [GENERIC_WORD] * len(roles), F.normalize(weights, p=1), prior, views)
-
-
-def with_subjects(seeds: Seeds, subjects: Grouping) -> Seeds:
-    """With as many subjects grouped anew. Each takes the word of the group it has most from."""
-    before, *others = seeds.views
-    sources = (members(subjects).T @ members(before)).argmax(1).tolist()
-    words = [*(seeds.words[k] for k in sources), *seeds.words[len(sources) :]]
-    return replace(seeds_of([subjects, *others]), words=words)
+    return Seeds(roles, [GENERIC_WORD] * len(roles), F.normalize(weights, p=1), prior)
 
 
 def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings) -> Seeds:

@@ -39,9 +39,10 @@ class Trainer:
         weights: Tensor,
         settings: Settings,
         workers: Workers = ALONE,
+        recipe: Recipe | None = None,
     ) -> None:
         self.denoiser, self.examples, self.settings = denoiser, examples, settings
-        self.recipe, self.workers = settings.recipe, workers
+        self.recipe, self.workers = recipe or settings.recipe, workers
         self.templates = templates_for([concept.role for concept in concepts], settings.templates)
         backend, first = denoiser.backend, [concept.vectors for concept in concepts]
         if self.recipe.weights == "fixed":  # a picture that serves two concepts counts for both

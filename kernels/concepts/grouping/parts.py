@@ -1,7 +1,8 @@
 """The things that recur inside scenes. Each is cut out, and then grouped as a subject is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,7 @@ from ...errors import UserError
 from ...features import Extractor, Loadable, extract
 from ...pictures import square, squares
 from ...progress import Observer, Progress, unobserved
+from .opinion import Opinion, reconsidered
 from .regions import SIZE, edges, find_regions
 from .view import View
 
@@ -23,6 +25,7 @@ def find_parts(
     pictures: Sequence[Tensor],
     count: int,
     observe: Observer = unobserved,
+    opinion: Opinion | None = None,
 ) -> Tensor:
     """Masks [N, K, 64, 64] of 0 and 1 over each picture's central square, which never overlap.
 
@@ -30,7 +33,7 @@ def find_parts(
     """
     if not len(pictures):
         raise UserError("There are no pictures to find parts in.")
-    regions, points = [], []
+    found, points = [], []
     for chunk in torch.arange(len(pictures)).tensor_split(
         math.ceil(len(pictures) / SCENES_AT_ONCE)
     ):
@@ -40,22 +43,27 @@ def find_parts(
 
         scenes = [pictures[index] for index in chunk.tolist()]
         maps = extract(features, scenes, observe=within, method=features.network.patches)
-        regions.append(find_regions(maps, squares(scenes, SIZE).cpu()))
-        things = [
-            _cut_out(scene, own == number, features.network.size)
-            for scene, own in zip(scenes, regions[-1], strict=True)
-            for number in range(1, int(own.max()) + 1)
-        ]
-        if things:
-            points.append(
-                extract(features, things, observe=within, method=features.network.subject)
-            )
-    return _masks(torch.cat(regions), _grouped(points, count))
+        found.append(find_regions(maps, squares(scenes, SIZE).cpu()))
+        if cuts := [cut() for cut in _things(scenes, found[-1], features.network.size)]:
+            points.append(extract(features, cuts, observe=within, method=features.network.subject))
+    regions, view = torch.cat(found), _view(points, count)
+    things = _things(pictures, regions, features.network.size)
+    view = reconsidered(view, count or view.best_count(), lambda n: things[n](), opinion)
+    return _masks(regions, view.grouping(count or view.best_count()).groups)
 
 
-def _cut_out(picture: Tensor, inside: Tensor, size: int) -> Tensor:
+def _things(scenes: Sequence[Tensor], regions: Tensor, size: int) -> list[Callable[[], Tensor]]:
+    """A cut-out of each region, made on demand, as those of a large set would fill the memory."""
+    return [
+        partial(_cut_out, scene, own, number, size)
+        for scene, own in zip(scenes, regions, strict=True)
+        for number in range(1, int(own.max()) + 1)
+    ]
+
+
+def _cut_out(picture: Tensor, regions: Tensor, number: int, size: int) -> Tensor:
     """One region of a picture, centred and alone on the backdrop's usual colour."""
-    side = 2 * size
+    side, inside = 2 * size, regions == number
     picture = square(picture.float(), side).cpu()
     colour = square(picture, SIZE)[:, edges(SIZE)].median(1).values[:, None, None]
     cover = square(F.max_pool2d(inside[None].float(), 3, stride=1, padding=1), side)
@@ -67,8 +75,7 @@ def _cut_out(picture: Tensor, inside: Tensor, size: int) -> Tensor:
     return square(F.pad((picture - colour) * cover, window) + colour, size)
 
 
-def _grouped(points: list[Tensor], count: int) -> Tensor:
-    """The part [R] that each region is, or -1."""
+def _view(points: list[Tensor], count: int) -> View:
     if not points:
         raise UserError(
             "Nothing stands out from the backdrop of these pictures, so they have no parts. "
@@ -80,10 +87,11 @@ def _grouped(points: list[Tensor], count: int) -> Tensor:
             f"Asked for {count} parts, but the different things that stand out in these pictures "
             f"number {view.different}. Ask for fewer, or add pictures."
         )
-    return view.grouping(count or view.best_count()).groups
+    return view
 
 
 def _masks(regions: Tensor, parts: Tensor) -> Tensor:
+    """`parts` [R] is the part that each region is, or -1."""
     own_parts = parts.split(regions.amax((1, 2)).tolist())
     labels = [
         F.pad(own, (1, 0), value=-1)[each] for own, each in zip(own_parts, regions, strict=True)

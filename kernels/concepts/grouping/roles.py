@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from torch import Tensor
 
@@ -11,9 +10,8 @@ from ...features import Extractor, Loadable, extract
 from ...progress import Observer, unobserved
 from ..concept import Role
 from .looks import look_points
+from .opinion import Opinion, reconsidered
 from .view import Grouping, View
-
-SPARE_GROUPS, LEAST_IN_SPARE = 2, 3  # the second is in pictures, on average
 
 
 def group_pictures(
@@ -23,24 +21,23 @@ def group_pictures(
     count: int,
     looks: int = 0,
     observe: Observer = unobserved,
+    opinion: Opinion | None = None,
 ) -> list[Grouping]:
     """One grouping for each role, with `count` groups in all, of which `looks` are looks.
 
     A `count` of 0 chooses the number, and `looks` of 0 the split. One role ignores `looks`.
+    The `opinion` is on subjects.
     """
     _check(len(pictures), len(roles), count)
     views = [
         View(role, _points(features, pictures, role, observe), count or looks) for role in roles
     ]
     counts = share_out(views, count, looks)
-    return [_with_finer(view, each) for view, each in zip(views, counts, strict=True)]
-
-
-def _with_finer(view: View, count: int) -> Grouping:
-    grouping, more = view.grouping(count), count + SPARE_GROUPS
-    if view.role == "subject" and count > 1 and view.different >= LEAST_IN_SPARE * more:
-        return replace(grouping, finer=view.grouping(more))
-    return grouping
+    if "subject" in roles:
+        index = roles.index("subject")
+        views[index] = reconsidered(views[index], counts[index], pictures.__getitem__, opinion)
+        counts = share_out(views, count, looks)
+    return list(map(View.grouping, views, counts))
 
 
 def share_out(views: Sequence[View], count: int, looks: int = 0) -> list[int]:

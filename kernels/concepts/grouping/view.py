@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..concept import Role
@@ -26,7 +27,6 @@ class Grouping:
     role: Role
     groups: Tensor  # long [N]; -1 for a stray picture
     closeness: Tensor  # [N, K], rows sum to 1: each picture's membership, judged by the others
-    finer: "Grouping | None" = None  # into a few more groups, if there are pictures to spare
 
 
 class View:
@@ -34,7 +34,7 @@ class View:
 
     def __init__(self, role: Role, points: Tensor, most: int = 0) -> None:
         """`most` is the largest number of groups that will be asked for."""
-        self.role = role
+        self.role, self.points = role, points
         order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
         sample = order[: max(SAMPLE, 3 * most)].sort().values
         squared = squared_distances(points, points[sample])
@@ -81,6 +81,18 @@ class View:
                 self._splitters[size] = Splitter(self._similarity[self._known][members][:, members])
             self._partitions[count] = self._splitters[size].split(count)
         return self._partitions[count]
+
+    def in_turn(self, count: int) -> Tensor:
+        """The different pictures: one of each group, then another of each, and so on."""
+        groups = self.grouping(count).groups[self._known]
+        return self._known[(groups[:, None] == groups).tril(-1).sum(1).argsort(stable=True)]
+
+    def spread(self, values: Tensor, pictures: Tensor) -> Tensor:
+        """From values [P, F] of some different pictures to all [N, F], by the nearest of those."""
+        columns = torch.searchsorted(self._known, pictures)
+        same, similarity = self._same[:, columns].float(), self._similarity[:, columns]
+        nearest = torch.zeros_like(same).scatter(1, similarity.topk(VOTERS).indices, 1)
+        return F.normalize(same.where(same.any(1, keepdim=True), nearest), p=1) @ values
 
     def _members(self, count: int) -> Tensor:
         """bool [M]: the pictures to cluster. Strays are left out while others fill the groups."""
