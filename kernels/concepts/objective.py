@@ -70,7 +70,8 @@ def draw_batch(
         else examples.masks[pictures, flips]
     )
     noise = torch.randn(clean.shape, generator=generator)
-    unconditional = torch.full((len(pictures), 1), recipe.weights == "free")
+    sum_to_one = weights.detach().cpu()[pictures].sum(1, keepdim=True).isclose(torch.ones(()))
+    unconditional = ~sum_to_one | (recipe.weights == "free")
     return Batch(
         pictures,
         add_noise(backend, clean, noise, levels),

@@ -78,12 +78,12 @@ def best_weights(grams: Tensor, prior: Tensor, rivals: Sequence[Sequence[int]]) 
 
 
 def strongest(weights: Tensor, rivals: Sequence[Sequence[int]]) -> Tensor:
-    """Sparse weights [N, K]: in each picture, an equal share for the strongest of each role."""
+    """Sparse weights [N, K]: in each picture, 1 for the strongest of each role."""
     chosen = torch.zeros_like(weights)
     for role in rivals:
         best = weights[:, role].max(1)
         chosen[:, role] = F.one_hot(best.indices, len(role)).float() * (best.values > 0)[:, None]
-    return F.normalize(chosen, p=1)
+    return chosen
 
 
 def regrouped(held: Tensor, solved: Tensor, rivals: Sequence[Sequence[int]]) -> Tensor:

@@ -90,10 +90,11 @@ class Run:
 
     def exact_weights(self, trainer: Trainer) -> Tensor:
         """[E, K]. Where there is no prior, the weights that were trained with are the result."""
+        held = trainer.weights.detach().cpu()
         if self.prior is None:
-            return trainer.weights.detach().cpu()
-        held = trainer.weights.cpu()  # counts for as much as the features do
-        return self._solve(trainer.concepts, self.prior + held, held, "Solving the weights")
+            return held
+        prior = self.prior + held  # which counts for as much as the features do
+        return self._solve(trainer.concepts, prior, held, "Solving the weights")
 
     def sample(
         self, concepts: Sequence[Vectors], count: int, steps: int, observe: Observer
@@ -128,7 +129,9 @@ class Run:
         )
         backend, masks = self.denoiser.backend, self.seeds.masks
         if masks is not None:  # a part's weight is its share of what the parts cover
-            weights = F.normalize(masks.sum((2, 3), dtype=torch.float32), p=1)
+            weights = masks.sum((2, 3), dtype=torch.float32)
+        if self.settings.method == "fast":
+            weights = F.normalize(weights, p=1)
         used = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self.settings).items()}
         for name in FOR_NEW_CONCEPTS if self.start else ():
             del used[name]

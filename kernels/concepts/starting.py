@@ -81,12 +81,15 @@ def _from_features(
 
 
 def seeds_of(views: Sequence[Grouping]) -> Seeds:
-    """Every picture is one concept of each view, in equal shares."""
+    """Every picture is one concept of each view, each at weight 1, as AND composes them.
+
+    At half the weight, each would have to overstate itself, and would take on some of the other.
+    """
     views = with_shared_strays(views)
     roles = [view.role for view in views for _ in view.closeness.T]
     prior = torch.cat([prior_from(view) for view in views], dim=1)
     weights = torch.cat([members(view) for view in views], dim=1)
-    return Seeds(roles, [GENERIC_WORD] * len(roles), F.normalize(weights, p=1), prior)
+    return Seeds(roles, [GENERIC_WORD] * len(roles), weights, prior)
 
 
 def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings) -> Seeds:
