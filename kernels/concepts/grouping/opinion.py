@@ -6,6 +6,7 @@ without any. Moving single pictures afterwards cannot mend that.
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,37 +17,42 @@ Opinion = Callable[[Sequence[Tensor]], Tensor]  # to points [N, F], as an extrac
 
 LEAST_PICTURES, LEAST_EACH = 12, 3  # among fewer, two views may agree by chance
 MOST_ASKED, ASKED_EACH = 64, 4  # in all, or for each group if that is more
-CLEAR, APART = 0.7, 0.4  # the clarity and the overlap of groups that need no opinion
-CHANCE, TRUSTED = 0.3, 0.6  # the agreement at which an opinion begins to count, and counts most
+CLEAR = 0.85  # the clarity of groups that need no opinion
+# Between these bounds an opinion goes from having no say to having its greatest.
+AGREEMENT, CLEARER_BY = (0.3, 0.5), (0.03, 0.1)
 GREATEST_SAY = 0.75
 
 
 def reconsidered(
     view: View, count: int, picture: Callable[[int], Tensor], opinion: Opinion | None
 ) -> View:
-    """The view, joined with the opinion as far as the two agree on which pictures are alike."""
+    """The view joined with the opinion, if that sees much the same groups but more clearly."""
     if opinion is None or not _in_doubt(view, count):
         return view
     asked = view.in_turn(count)[: max(MOST_ASKED, ASKED_EACH * count)]
     answers = opinion([picture(index) for index in asked.tolist()])
-    trust = (_agreement(view.points[asked], answers) - CHANCE) / (TRUSTED - CHANCE)
-    if not trust > 0:
+    own, other = (View(view.role, points, count) for points in (view.points[asked], answers))
+    if not (say := _say(own, other, count)):
         return view
-    say, others = GREATEST_SAY * min(trust, 1), F.normalize(view.spread(answers, asked))
-    joined = [(1 - say) ** 0.5 * _standard(view.points), say**0.5 * _standard(others)]
+    spread = F.normalize(view.spread(answers, asked))
+    joined = [(1 - say) ** 0.5 * _standard(view.points), say**0.5 * _standard(spread)]
     return View(view.role, torch.cat(joined, dim=1), count)
 
 
 def _in_doubt(view: View, count: int) -> bool:
-    if count < 2 or view.different < max(LEAST_PICTURES, LEAST_EACH * count):
-        return False
-    partition = view.partition(count)
-    return partition.clarity < CLEAR or partition.overlap > APART
+    enough = count > 1 and view.different >= max(LEAST_PICTURES, LEAST_EACH * count)
+    return enough and view.partition(count).clarity < CLEAR
 
 
-def _agreement(points: Tensor, others: Tensor) -> float:
-    """The correlation of the squared distances. NaN if either sees no differences."""
-    return float(torch.stack([F.pdist(points), F.pdist(others)]).square().corrcoef()[0, 1])
+def _say(own: View, other: View, count: int) -> float:
+    if other.different < LEAST_EACH * count:  # it can hardly tell the pictures apart
+        return 0.0
+    distances = torch.stack([F.pdist(own.points), F.pdist(other.points)]).square()
+    agreement = float(distances.corrcoef()[0, 1].nan_to_num())
+    gain = other.partition(count).clarity - own.partition(count).clarity
+    return GREATEST_SAY * float(
+        np.interp(agreement, AGREEMENT, (0, 1)) * np.interp(gain, CLEARER_BY, (0, 1))
+    )
 
 
 def _standard(points: Tensor) -> Tensor:
