@@ -16,13 +16,14 @@ CHUNK = 4  # pictures between two reports of progress
 MARGIN = 1.15  # a cut-out's side, over its part's
 LEAST_SIDE = 0.3  # of the picture's. A smaller cut-out would teach the concept to be blurred.
 LEAST_AREA = 0.25  # of a part's usual area. Less than that is a scrap, or a stray patch.
+BACKDROP = 0.25  # its weight in the loss. At 0, any larger thing would do for a small one.
 
 
 @dataclass(frozen=True)
 class Examples:
     latents: Tensor  # [E, flips, C, H, W]
     colours: Tensor  # [E, 3, H, W]: the pictures at the latents' size, for rough previews
-    masks: Tensor | None = None  # [E, flips, 1, H, W]: where the loss counts, with a mean of 1
+    masks: Tensor | None = None  # [E, flips, 1, H, W]: how much the loss counts, with a mean of 1
 
 
 def whole_pictures(
@@ -51,33 +52,49 @@ def cut_outs(
     """One example for each of `sightings`.
 
     A concept that was trained in place would draw the whole scene, so the part is made to fill
-    the frame. Its mask keeps the loss off whatever else is there.
+    the frame. Its backdrop counts for little, and other parts for nothing.
     """
-    cuts = [cut_out(pictures[n], masks[n, k]) for n, k in sightings(masks).tolist()]
-    examples = whole_pictures(backend, [picture for picture, _ in cuts], flips, observe)
+    cuts, weights = [], []
+    for n, k in sightings(masks).tolist():
+        frame = Frame.around(masks[n, k])
+        cuts.append(frame.picture(pictures[n]))
+        weights.append(frame(torch.stack([frame.piece, masks[n].any(0).bool()]).float()))
+    examples = whole_pictures(backend, cuts, flips, observe)
     small = torch.stack(
-        [F.adaptive_max_pool2d(mask, examples.latents.shape[-1]) for _, mask in cuts]
+        [F.adaptive_max_pool2d(each, examples.latents.shape[-1]) for each in weights]
     )
-    outlined = F.max_pool2d(small, 3, stride=1, padding=1)  # the edge says most about the shape
-    even = outlined / outlined.mean((1, 2, 3), keepdim=True)
+    own, taken = small.chunk(2, dim=1)
+    outlined = F.max_pool2d(own, 3, stride=1, padding=1)  # the edge says most about the shape
+    counted = outlined.maximum(BACKDROP * (1 - taken))
+    even = counted / counted.mean((1, 2, 3), keepdim=True)
     return replace(examples, masks=torch.stack(_views(even, flips), 1))
 
 
-def cut_out(picture: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The square around the largest piece of a mask [h, w], from the picture and from the mask."""
-    pieces = torch.from_numpy(ndimage.label((mask > mask.max() / 2).numpy())[0])
-    largest = pieces == pieces[pieces > 0].bincount().argmax()
-    places, size = largest.nonzero(), torch.tensor(mask.shape)
-    low, high = places.amin(0) / size, (places.amax(0) + 1) / size
-    side = (MARGIN * (high - low).max()).clamp(LEAST_SIDE, 1)
-    corner = ((low + high - side) / 2).clamp(0, float(1 - side))
+@dataclass(frozen=True)
+class Frame:
+    """The square around the largest piece of a mask, in shares of the mask's side."""
 
-    def window(whole: Tensor) -> Tensor:
-        height, width = (side * torch.tensor(whole.shape[1:])).ceil().long().tolist()
-        top, left = (corner * torch.tensor(whole.shape[1:])).long().tolist()
+    piece: Tensor  # bool [h, w]
+    corner: Tensor  # top and left
+    side: Tensor
+
+    @classmethod
+    def around(cls, mask: Tensor) -> "Frame":
+        pieces = torch.from_numpy(ndimage.label((mask > mask.max() / 2).numpy())[0])
+        largest = pieces == pieces[pieces > 0].bincount().argmax()
+        places, size = largest.nonzero(), torch.tensor(mask.shape)
+        low, high = places.amin(0) / size, (places.amax(0) + 1) / size
+        side = (MARGIN * (high - low).max()).clamp(LEAST_SIDE, 1)
+        return cls(largest, ((low + high - side) / 2).clamp(0, float(1 - side)), side)
+
+    def __call__(self, whole: Tensor) -> Tensor:
+        """Cut it from [C, H, W], which covers what the mask does."""
+        height, width = (self.side * torch.tensor(whole.shape[1:])).ceil().long().tolist()
+        top, left = (self.corner * torch.tensor(whole.shape[1:])).long().tolist()
         return whole[:, top : top + height, left : left + width]
 
-    return window(square(picture, min(picture.shape[1:]))), window(largest[None].float())
+    def picture(self, picture: Tensor) -> Tensor:
+        return self(square(picture, min(picture.shape[1:])))
 
 
 def _views(batch: Tensor, flips: bool) -> list[Tensor]:

@@ -14,7 +14,7 @@ from ..features import Extractor, Loadable
 from ..progress import Observer
 from .backend import Backend
 from .concept import Concept, ConceptSet, Role, Source, Vectors, rivals_among
-from .examples import cut_out, sightings
+from .examples import Frame, sightings
 from .grouping import Grouping, Opinion, find_parts, group_pictures
 from .naming import starting_words
 from .profiles import Profiler
@@ -69,7 +69,7 @@ def _from_features(
         found = find_parts(features, pictures, settings.num_concepts, observe, opinion)
         masks = (255 * found).round().to(torch.uint8)
         seen = sightings(masks)
-        cuts = [cut_out(pictures[n], masks[n, k])[0] for n, k in seen.tolist()]
+        cuts = [Frame.around(masks[n, k]).picture(pictures[n]) for n, k in seen.tolist()]
         return replace(_of_parts(masks), words=_words(features, cuts, seen[:, 1], "part", observe))
     views = group_pictures(
         features, pictures, settings.roles, settings.num_concepts, settings.looks, observe, opinion
