@@ -27,6 +27,11 @@ def dinov2() -> Loadable[Extractor]:
     return Managed(load_extractor())
 
 
+def subject_features(data: Garments) -> Tensor:
+    """The very features that ours starts from."""
+    return extract(dinov2(), list(data.pictures), method=dinov2().network.subject)
+
+
 def k_means(points: Tensor, seed: int) -> Tensor:
     return torch.from_numpy(
         KMeans(CLASSES, n_init=10, random_state=seed).fit_predict(points)
@@ -61,10 +66,7 @@ METHODS = {
         "k-means on pixels", groups=lambda data, seed: k_means(data.pictures.flatten(1), seed)
     ),
     "features": Method(
-        "k-means on DINOv2",
-        groups=lambda data, seed: k_means(
-            F.normalize(extract(dinov2(), list(data.pictures))), seed
-        ),
+        "k-means on DINOv2", groups=lambda data, seed: k_means(subject_features(data), seed)
     ),
     "paper": Method("Paper, free weights", PAPER, stops=PAPER_STOPS),
     "simplex": Method("Paper, sum of 1", replace(PAPER, sum_to_one=True), stops=PAPER_STOPS),

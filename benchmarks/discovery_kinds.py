@@ -1,9 +1,10 @@
-"""Discovery of subjects with looks, and of parts, judged by what the concepts draw.
+"""Discovery of subjects with looks, of parts, and in awkward sets, judged by what the concepts draw.
 
 Trials 0 to 3 are the reported ones. Each draws its own garments and tints.
 """
 
 import argparse
+from collections.abc import Sequence
 from itertools import product
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 from ..backends.comfy.composed_conditioning import encode_composition
 from ..backends.comfy.diffusion import ComfyBackend
 from ..demo.garments import GARMENTS, TINTS, unseen_set
-from ..demo.judge import judge
+from ..demo.judge import judge, matched_accuracy
 from ..demo.model import Checkpoint, load_checkpoint
 from ..demo.scenes import scenes
 from ..demo.stock import generate
@@ -30,8 +31,8 @@ PAIRS = list(product(range(3), repeat=2))
 SAMPLES = 16  # of each pair, and twice as many of each part
 
 
-def three_of(count: int, trial: int) -> Tensor:
-    return torch.randperm(count, generator=generator_for("kinds", count, trial))[:3]
+def some_of(count: int, trial: int, how_many: int = 3) -> Tensor:
+    return torch.randperm(count, generator=generator_for("kinds", count, trial))[:how_many]
 
 
 def concept_of_each(weights: Tensor, shown: Tensor) -> dict[int, int]:
@@ -41,7 +42,7 @@ def concept_of_each(weights: Tensor, shown: Tensor) -> dict[int, int]:
 
 def pairs(demo: Checkpoint, trial: int, missing: int) -> tuple[Discovery, str]:
     """Three garments in three tints, with three pictures of each pair but the missing."""
-    garments, tints = three_of(len(GARMENTS), trial), three_of(len(TINTS), trial)
+    garments, tints = some_of(len(GARMENTS), trial), some_of(len(TINTS), trial)
     absent = [(0, 0), (1, 1)][:missing]
     shown = torch.tensor([pair for pair in PAIRS if pair not in absent]).repeat(3, 1)
     shapes = [unseen_set([GARMENTS[g]], len(shown), trial).pictures.amax(1) for g in garments]
@@ -67,7 +68,7 @@ def pairs(demo: Checkpoint, trial: int, missing: int) -> tuple[Discovery, str]:
 
 def parts(demo: Checkpoint, trial: int) -> tuple[Discovery, str]:
     """Twelve scenes, each with two of three garments."""
-    garments = three_of(len(GARMENTS), trial)
+    garments = some_of(len(GARMENTS), trial)
     made = scenes([GARMENTS[g] for g in garments], count=12, each=2, side=160, seed=trial)
     settings = Settings(3, "parts", samples=0)
     found = discover(ComfyBackend(*demo), list(made.pictures), settings, dinov2)
@@ -79,11 +80,30 @@ def parts(demo: Checkpoint, trial: int) -> tuple[Discovery, str]:
     return found, f"IoU {overlap:.2f}, its own garment in {right.float().mean():.1%} of samples"
 
 
+def awkward(demo: Checkpoint, trial: int, sizes: Sequence[int]) -> tuple[Discovery, str]:
+    """Garments in groups of these sizes. Those that come once are strays, and get no concept."""
+    garments, count = some_of(len(GARMENTS), trial, len(sizes)), sum(size > 1 for size in sizes)
+    drawn = (
+        unseen_set([GARMENTS[g]], size, trial) for g, size in zip(garments, sizes, strict=True)
+    )
+    pictures = [picture for each in drawn for picture in each.pictures]
+    found = discover(ComfyBackend(*demo), pictures, Settings(count, samples=0), dinov2)
+    seen = drawn_garments(demo, found.concepts, 2 * SAMPLES)
+    drawn_by = torch.arange(count).repeat_interleave(seen.shape[1])
+    right = matched_accuracy(drawn_by, seen.flatten(), garments[:count])
+    return (
+        found,
+        f"{len(found.concepts.strays)} set aside, its own garment in {right:.1%} of samples",
+    )
+
+
 def main() -> None:
     kinds = {
         "pairs": lambda demo, trial: pairs(demo, trial, missing=0),
         "missing": lambda demo, trial: pairs(demo, trial, missing=2),
         "parts": parts,
+        "strays": lambda demo, trial: awkward(demo, trial, (5, 5, 5, 1, 1, 1)),
+        "unequal": lambda demo, trial: awkward(demo, trial, (12, 6, 3)),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kinds", nargs="+", choices=kinds, default=list(kinds))
@@ -91,5 +111,5 @@ def main() -> None:
     options, demo = parser.parse_args(), load_checkpoint()
     for kind, trial in product(options.kinds, options.trials):
         found, line = kinds[kind](demo, trial)
-        names = ", ".join(GARMENTS[g] for g in three_of(len(GARMENTS), trial))
+        names = ", ".join(GARMENTS[g] for g in some_of(len(GARMENTS), trial))
         print(f"{kind} {trial} ({names}): {line}, {found.report['cost']:,} passes", flush=True)

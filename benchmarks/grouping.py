@@ -24,7 +24,9 @@ from ..demo.scenes import Scenes, scenes
 from ..kernels.concepts.concept import Role
 from ..kernels.concepts.grouping import Grouping, find_parts, group_pictures
 from ..kernels.concepts.grouping.view import View
+from ..kernels.concepts.profiles import profiles
 from ..kernels.features import Extractor, extract
+from ..kernels.pictures import square
 from ..networks.extractors import DEFAULT, load_extractor
 from ._composites import cut_outs, on_backgrounds
 from ._grouped import matched_iou, rightly_grouped
@@ -76,6 +78,23 @@ class Trials:
         yield "k-means", rightly_grouped(torch.from_numpy(k_means).long(), classes)
         yield "closest group right", rightly_grouped(chosen, classes)
         yield "its closeness", float(sure.mean())
+
+    def misled(self, pool: Pool, side: int) -> Figures:
+        """With the second opinion of one who sees the pictures at only `side` pixels."""
+        pictures, classes = self._draw(pool, [5] * 5)
+
+        def opinion(asked: Sequence[Tensor]) -> Tensor:
+            blurred = [square(picture, side) for picture in asked]
+            points = extract(self.features, blurred, method=self.features.network.subject)
+            return profiles(torch.cdist(points, points).square().exp())
+
+        (joined,) = group_pictures(self.features, pictures, ["subject"], 5, opinion=opinion)
+        yield "without it", rightly_grouped(self._group(pictures, "subject", 5).groups, classes)
+        yield (
+            "it alone",
+            rightly_grouped(View("subject", opinion(pictures)).grouping(5).groups, classes),
+        )
+        yield "with it", rightly_grouped(joined.groups, classes)
 
     def number(self, pool: Pool, least: int, most: int) -> Figures:
         sizes = [self.random.randint(least, most) for _ in range(self.random.randint(3, 8))]
@@ -194,6 +213,11 @@ def subjects(trials: Trials) -> None:
         report(f"{name}, three strays", 30, trials.strays, pool)
 
 
+def opinions(trials: Trials) -> None:
+    trials.random.seed(0)
+    report("Imagenette, a poor opinion", 100, trials.misled, unseen_photos()["Imagenette"], 28)
+
+
 def looks(trials: Trials) -> None:
     report("Painters", 1, trials.painters, list(photos("paintings").values()))
     report(", ".join(FILTERS), 15, trials.filters, unseen_photos()["Imagenette"], FILTERS)
@@ -244,7 +268,8 @@ def scale(_: Trials) -> None:
 
 def main() -> None:
     sections = {
-        section.__name__: section for section in (subjects, looks, more_looks, tints, parts, scale)
+        section.__name__: section
+        for section in (subjects, opinions, looks, more_looks, tints, parts, scale)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))

@@ -1,6 +1,6 @@
-"""Ways to let the paper's loss correct the features: how many pictures end in the right group.
+"""Ways to let the model correct the features: how many pictures end in the right group.
 
-Each trains for the steps before the first regrouping, and then solves every picture's weights.
+Each way of regrouping trains for the steps before the first one, and then solves all the weights.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from ..kernels.concepts.course import REGROUP_AT, NoSnapshots
 from ..kernels.concepts.denoiser import Denoiser
 from ..kernels.concepts.discovery import sources_of, train
 from ..kernels.concepts.grouping import group_pictures
+from ..kernels.concepts.profiles import Profiler
 from ..kernels.concepts.regrouping import members, prior_from
 from ..kernels.concepts.scoring import Scorer
 from ..kernels.concepts.settings import Settings
@@ -35,18 +36,25 @@ SURE, FAINT = 0.8, 0.1
 
 def groupings(backend: Backend, batch: Tensor) -> dict[str, Tensor]:
     pictures, latents = list(batch), backend.encode_pictures(batch)
+    profiler = Profiler(backend, 0, NoSnapshots(), unobserved)
     (view,) = group_pictures(dinov2(), pictures, ["subject"], CLASSES)
+    (mended,) = group_pictures(dinov2(), pictures, ["subject"], CLASSES, opinion=profiler)
     seeds, own = seeds_of([view]), members(view)
     prior = prior_from(view)
     closeness = view.closeness.where(own > 0, torch.nan)
     sure = closeness >= closeness.nanmedian(0).values.clamp(max=SURE)
     ways = {
-        "the loss alone": (own, (prior > 0).float()),
-        "the loss, with the features as a prior": (own, prior),
+        "regrouped by the loss alone": (own, (prior > 0).float()),
+        "regrouped with the features as a prior": (own, prior),
         "the same, with doubtful pictures held out of training": (sure.float(), prior),
         "the same, trained on soft weights": (F.normalize(prior * (prior > FAINT), p=1), prior),
+        "the second opinion, then regrouped with it as a prior": (
+            members(mended),
+            prior_from(mended),
+        ),
     }
-    settings, found = Settings(steps=REGROUP_AT[0], samples=0), {"the features alone": view.groups}
+    settings = Settings(steps=REGROUP_AT[0], samples=0)
+    found = {"the features alone": view.groups, "with the model's second opinion": mended.groups}
     for name, (weights, belief) in ways.items():
         first, sources = replace(seeds, weights=weights, prior=None), sources_of(pictures)
         concepts = train(backend, pictures, sources, first, settings, None, NoSnapshots()).concepts
@@ -59,7 +67,7 @@ def groupings(backend: Backend, batch: Tensor) -> dict[str, Tensor]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, nargs="+", default=range(20, 30))
+    parser.add_argument("--sets", type=int, nargs="+", default=range(20, 26))
     backend, shares = ComfyBackend(*load_checkpoint()), defaultdict(list)
     for number in parser.parse_args().sets:
         data = garment_set(number)
