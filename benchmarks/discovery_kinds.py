@@ -1,10 +1,11 @@
-"""Discovery of subjects with looks, of parts, and in awkward sets, judged by what the concepts draw.
+"""Discovery of pairs, of parts and in awkward sets, judged by what the concepts draw.
 
-Trials 0 to 3 are the reported ones. Each draws its own garments and tints.
+Each trial draws its own garments and tints. Trials 4 to 21 were tuned on.
 """
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 
 import torch
@@ -21,8 +22,11 @@ from ..demo.scenes import scenes
 from ..demo.stock import generate
 from ..kernels.chance import generator_for
 from ..kernels.concepts.as_trained import rival_groups
-from ..kernels.concepts.discovery import Discovery, discover
+from ..kernels.concepts.course import NoSnapshots
+from ..kernels.concepts.discovery import Discovery, discover, sources_of, train
+from ..kernels.concepts.prompts import GENERIC_WORD
 from ..kernels.concepts.settings import Settings
+from ..kernels.concepts.starting import seeds_of_parts
 from ._discovery_methods import dinov2
 from ._garment_sets import REPORTED, drawn_garments
 from ._grouped import matched_iou
@@ -66,18 +70,24 @@ def pairs(demo: Checkpoint, trial: int, missing: int) -> tuple[Discovery, str]:
     return found, line + (unseen if missing else "")
 
 
-def parts(demo: Checkpoint, trial: int) -> tuple[Discovery, str]:
-    """Twelve scenes, each with two of three garments."""
+def parts(demo: Checkpoint, trial: int, told: bool) -> tuple[Discovery, str]:
+    """Twelve scenes, each with two of three garments. The ceiling is `told` the true masks."""
     garments = some_of(len(GARMENTS), trial)
     made = scenes([GARMENTS[g] for g in garments], count=12, each=2, side=160, seed=trial)
+    backend, pictures = ComfyBackend(*demo), list(made.pictures)
     settings = Settings(3, "parts", samples=0)
-    found = discover(ComfyBackend(*demo), list(made.pictures), settings, dinov2)
+    if told:
+        seeds = replace(seeds_of_parts(255 * made.truth.byte()), words=[GENERIC_WORD] * 3)
+        found = train(backend, pictures, sources_of(pictures), seeds, settings, None, NoSnapshots())
+    else:
+        found = discover(backend, pictures, settings, dinov2)
     assert found.concepts.masks is not None
     seen = drawn_garments(demo, found.concepts, 2 * SAMPLES)
     matched = concept_of_each(found.concepts.weights, made.truth.any((2, 3)))
     right = torch.stack([seen[concept] == garments[kind] for kind, concept in matched.items()])
+    each = " + ".join(f"{share:.0%}" for share in right.float().mean(1))
     overlap = matched_iou(found.concepts.masks / 255, made.truth)
-    return found, f"IoU {overlap:.2f}, its own garment in {right.float().mean():.1%} of samples"
+    return found, f"IoU {overlap:.2f}, its own garment in {right.float().mean():.1%} ({each})"
 
 
 def awkward(demo: Checkpoint, trial: int, sizes: Sequence[int]) -> tuple[Discovery, str]:
@@ -101,7 +111,8 @@ def main() -> None:
     kinds = {
         "pairs": lambda demo, trial: pairs(demo, trial, missing=0),
         "missing": lambda demo, trial: pairs(demo, trial, missing=2),
-        "parts": parts,
+        "parts": lambda demo, trial: parts(demo, trial, told=False),
+        "true-masks": lambda demo, trial: parts(demo, trial, told=True),
         "strays": lambda demo, trial: awkward(demo, trial, (5, 5, 5, 1, 1, 1)),
         "unequal": lambda demo, trial: awkward(demo, trial, (12, 6, 3)),
     }

@@ -107,7 +107,7 @@ class Settings:
 class Recipe:
     """Everything in which the methods' training differs."""
 
-    # fixed: sparse, with a sum of 1 for each role. free and simplex: learned, over all the concepts.
+    # fixed: sparse, with a sum of 1 for each role. free and simplex: learned, over all concepts.
     weights: Literal["fixed", "free", "simplex"]
     pictures: int  # a step: of each concept when the weights are fixed, otherwise in all
     least_steps: int

@@ -25,7 +25,6 @@ from .settings import Settings
 RANDOM_SPREAD = 0.02  # of a new token's coordinates, as transformers draws them
 EVEN_WEIGHT = 0.2  # where the paper's code starts every weight
 STEPS_FOR_OPINION = 200  # a shorter run would cost less than the opinion does
-BELONGS = 0.25  # a picture with less of every concept belonged to one that was edited out
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,9 @@ def _from_features(
         masks = (255 * found).round().to(torch.uint8)
         seen = sightings(masks)
         cuts = [Frame.around(masks[n, k]).picture(pictures[n]) for n, k in seen.tolist()]
-        return replace(_of_parts(masks), words=_words(features, cuts, seen[:, 1], "part", observe))
+        return replace(
+            seeds_of_parts(masks), words=_words(features, cuts, seen[:, 1], "part", observe)
+        )
     views = group_pictures(
         features, pictures, settings.roles, settings.num_concepts, settings.looks, observe, opinion
     )
@@ -92,6 +93,12 @@ def seeds_of(views: Sequence[Grouping]) -> Seeds:
     return Seeds(roles, [GENERIC_WORD] * len(roles), weights, prior)
 
 
+def seeds_of_parts(masks: Tensor) -> Seeds:
+    count = masks.shape[1]
+    weights = F.one_hot(sightings(masks)[:, 1], count).float()
+    return replace(_unknown(["part"] * count), weights=weights, masks=masks)
+
+
 def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings) -> Seeds:
     """For concepts that exist already. A picture that they were found in keeps its place."""
     roles = start.roles
@@ -103,7 +110,10 @@ def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings)
             known[picture.identity].append(row)
         nothing = [torch.zeros(len(roles))]
         rows = torch.stack([torch.stack(known.get(s.identity, nothing)).amax(0) for s in sources])
-        weights = strongest(rows * (rows >= BELONGS), rivals_among(roles))
+        # A picture that lost weight in an edit stays only where it has half of a full member's.
+        full = torch.stack([*start.weights, *nothing]).amax(0)
+        belongs = (rows >= full / 2) | (rows.sum(1, keepdim=True) > 0.99)
+        weights = strongest(rows * belongs, rivals_among(roles))
         unplaced = torch.tensor([s.identity not in known for s in sources]) | ~weights.any()
         return replace(_unknown(roles), weights=weights, unplaced=unplaced)
     same = [each.identity for each in sources] == [each.identity for each in start.pictures]
@@ -112,7 +122,7 @@ def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings)
             "Parts can be trained further only on the pictures that they were found in, and not "
             "after a merge. Use those pictures, or unwire `concepts` to find the parts anew."
         )
-    return _of_parts(start.masks)
+    return seeds_of_parts(start.masks)
 
 
 def in_role(start: ConceptSet, settings: Settings) -> ConceptSet:
@@ -151,12 +161,6 @@ def even_weights(pictures: int, concepts: int, settings: Settings) -> Tensor:
 
 def _unknown(roles: Sequence[Role]) -> Seeds:
     return Seeds(roles, [""] * len(roles))
-
-
-def _of_parts(masks: Tensor) -> Seeds:
-    count = masks.shape[1]
-    weights = F.one_hot(sightings(masks)[:, 1], count).float()
-    return replace(_unknown(["part"] * count), weights=weights, masks=masks)
 
 
 def _words(

@@ -1,20 +1,21 @@
 """Looks, pairs, parts, strays, words and regrouping, on the demo model."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from outcomes import CANCEL, assert_same
+from outcomes import assert_same
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.demo.garments import GARMENTS
 from concept_discovery.demo.scenes import scenes, word_concepts
-from concept_discovery.formats.snapshots import SnapshotFolder
 from concept_discovery.kernels.chance import generator_for
-from concept_discovery.kernels.concepts import course, merging, regrouping
+from concept_discovery.kernels.concepts import course, regrouping
 from concept_discovery.kernels.concepts.discovery import sources_of, train
 from concept_discovery.kernels.concepts.editing import subset
-from concept_discovery.kernels.concepts.examples import cut_out
+from concept_discovery.kernels.concepts.examples import BACKDROP, Frame, cut_outs
 from concept_discovery.kernels.concepts.grouping import Grouping
 from concept_discovery.kernels.concepts.prompts import parse_words
 from concept_discovery.kernels.concepts.regrouping import best_weights, regrouped
@@ -22,6 +23,7 @@ from concept_discovery.kernels.concepts.settings import Settings
 from concept_discovery.kernels.concepts.starting import Seeds, seeds_of
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.pictures import square, uncropped
+from concept_discovery.kernels.progress import unobserved
 from concept_discovery.sheets.discovery import discovery_sheet
 
 NAMES = ["trousers", "bag"]
@@ -55,45 +57,6 @@ def test_the_model_corrects_a_picture_that_the_features_were_unsure_of(demo, two
     assert found.weights.argmax(1).equal(truth)
 
 
-def test_the_model_mends_features_that_halve_one_kind_and_lump_two(
-    demo, unseen_set, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(merging, "TRIAL_STEPS", 40)
-    pictures = [
-        p for name in ("trousers", "bag", "coat") for p in unseen_set([name], 4, 0).pictures
-    ]
-
-    def unsure(*sizes, finer=None):
-        groups = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-        return Grouping("subject", groups, torch.eye(len(sizes))[groups].softmax(1), finer)
-
-    seeds = seeds_of([unsure(2, 2, 8, finer=unsure(2, 2, 4, 4))])
-    backend, snapshots, seen = ComfyBackend(*demo), SnapshotFolder(tmp_path), []
-    given = backend, pictures, sources_of(pictures), seeds, Settings(samples=0), None, snapshots
-
-    def until_training(progress):
-        seen.append(progress)
-        if progress.concepts and progress.stage == "Training":
-            raise CANCEL
-
-    for _ in range(2):
-        with pytest.raises(CANCEL):
-            train(*given, observe=until_training)
-    assert seen[-1].concepts.weights.argmax(1).tolist() == [0] * 4 + [1] * 4 + [2] * 4
-    assert [p.done for p in seen if p.stage == "Trying finer groups"] == list(range(40))
-
-
-@given(st.integers(0, 1000))
-def test_merging_leaves_so_many_groups_and_keeps_the_strays(seed):
-    generator = generator_for(seed)
-    groups = torch.cat([torch.arange(5), torch.randint(-1, 5, (8,), generator=generator)])
-    closeness, losses = torch.rand(2, 13, 5, generator=generator)
-    found = merging.merged(Grouping("subject", groups, closeness.softmax(1)), losses, 3)
-    assert found.groups[groups >= 0].unique().tolist() == [0, 1, 2]
-    assert (found.groups < 0).equal(groups < 0)
-    torch.testing.assert_close(found.closeness.sum(1), torch.ones(13))
-
-
 def test_a_stray_picture_has_no_effect_on_any_concept(demo, two_kinds, monkeypatch):
     monkeypatch.setattr(course, "REGROUP_AT", [1])
     pictures, truth = two_kinds
@@ -122,10 +85,11 @@ def test_only_the_most_doubtful_pictures_of_a_large_set_are_scored(demo, two_kin
     torch.testing.assert_close(few.concepts.weights, expected, atol=1e-3, rtol=0)
 
 
-def test_each_picture_is_half_subject_and_half_look(run):
+def test_a_subject_and_a_look_are_trained_at_full_weight_and_reported_as_halves(run):
     found = run(find="subjects and looks", num_concepts=4, looks=2, steps=2)
     assert found.report["roles"] == ["subject", "subject", "look", "look"]
     torch.testing.assert_close(found.concepts.weights.view(6, 2, 2).sum(2), torch.full((6, 2), 0.5))
+    assert found.concepts.training["weights"].view(6, 2, 2).sum(2).eq(1).all()
 
 
 def test_looks_are_trained_in_style_prompts(demo, run):
@@ -184,6 +148,13 @@ def test_an_edited_set_is_trained_further_on_its_own_pictures_only(demo, run, tw
     assert found.settings["templates"] == ["a {}"]
 
 
+def test_a_picture_that_was_mostly_of_an_edited_out_concept_is_left_out(run):
+    weights = torch.tensor([[1, 0], [0.7, 0.3], [0.4, 0.6], [0, 1], [0, 1], [0, 0]])
+    first = replace(run(steps=1).concepts, weights=weights)
+    found = run(start=subset(first, [1]), steps=1).concepts
+    assert found.weights[:, 0].tolist() == [0, 0, 1, 1, 1, 0]
+
+
 def test_settings_for_new_concepts_do_not_disturb_going_on(run):
     first = run(find="looks", vectors=2, steps=2).concepts
     assert_same(run(start=first, steps=2).concepts, run(find="looks", vectors=2).concepts)
@@ -233,13 +204,23 @@ def test_a_part_learns_nothing_from_outside_its_cut_out(demo, unseen_set):
     assert_same(one, other, tolerance=1e-4)
 
 
+def test_a_parts_backdrop_counts_for_less_than_it_does_and_its_neighbour_for_nothing(demo):
+    masks = torch.zeros(1, 2, 64, 64, dtype=torch.uint8)
+    masks[0, 0, 28:36, 4:60] = masks[0, 1, 52:60, 4:60] = 255
+    examples = cut_outs(ComfyBackend(*demo), [torch.zeros(3, 64, 64)], masks, False, unobserved)
+    top_to_bottom = examples.masks[0, 0, 0, :, 4]
+    expected = torch.tensor([BACKDROP, BACKDROP, 1, 1, 1, 1, 0, 0])
+    torch.testing.assert_close(top_to_bottom / top_to_bottom.max(), expected)
+
+
 @given(st.integers(0, 30), st.integers(0, 30), st.integers(1, 32), st.integers(64, 200))
 def test_a_cut_out_holds_the_whole_part(top, left, size, width):
     mask = torch.zeros(32, 32)
     mask[top : top + size, left : left + size] = 1
     picture = torch.zeros(3, 64, width)
     square(picture, 64).copy_(mask.repeat_interleave(2, 0).repeat_interleave(2, 1))
-    cut, kept = cut_out(picture, mask)
+    frame = Frame.around(mask)
+    cut, kept = frame.picture(picture), frame(mask[None])
     assert (cut[0].sum(), kept.sum()) == (picture[0].sum(), mask.sum())
     assert uncropped(mask[None], picture).shape[2] == pytest.approx(width / 2, abs=0.5)
 
@@ -249,9 +230,9 @@ def test_regrouping_leaves_no_concept_empty_and_no_picture_without_a_role(seed):
     generator, rivals = generator_for(seed), [[0, 1, 2], [3, 4, 5]]
     groups = torch.stack([torch.randperm(5, generator=generator) % 3 for _ in rivals], dim=1)
     solved = (8 * torch.randn(5, 2, 3, generator=generator)).softmax(2).flatten(1) / 2
-    weights = regrouped(torch.eye(3)[groups].flatten(1) / 2, solved, rivals)
+    weights = regrouped(torch.eye(3)[groups].flatten(1), solved, rivals)
     assert weights.any(0).all()
-    assert weights.view(5, 2, 3).amax(2).eq(0.5).all()
+    assert weights.view(5, 2, 3).amax(2).eq(1).all()
 
 
 @given(st.integers(0, 1000))
@@ -263,7 +244,8 @@ def test_strays_of_either_view_leave_every_picture_whole_or_out_and_no_concept_e
         views.append(Grouping(role, groups[torch.randperm(10, generator=generator)], closeness))
     seeds = seeds_of(views)
     assert seeds.weights.any(0).all()
-    assert set(seeds.weights.unique().tolist()) == {0, 0.5}
+    assert set(seeds.weights.unique().tolist()) == {0, 1}
+    assert set(seeds.weights.sum(1).tolist()) <= {0, 2}
     assert (seeds.prior > 0).sum(1).equal(8 * seeds.weights.any(1))
 
 

@@ -52,9 +52,11 @@ def test_gradients_match_finite_differences(backend, recipe):
         )  # fp32 losses
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_the_loss_is_equation_11_with_every_score_computed(backend, recipe):
+@pytest.mark.parametrize(("recipe", "paired"), [*((each, False) for each in RECIPES), ({}, True)])
+def test_the_loss_is_equation_11_with_every_score_computed(backend, recipe, paired):
     trainer = random_trainer(backend, concepts=3, **recipe)
+    if paired:  # the last concept is a look, which every picture has at weight 1
+        trainer.weights[:, 2] = 1
     batch = trainer.draw(trainer.recipe, "test")
     noised = batch.noised
 

@@ -1,0 +1,82 @@
+"""When a second opinion counts, on made-up points."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from concept_discovery.benchmarks._grouped import rightly_grouped
+from concept_discovery.kernels.chance import generator_for
+from concept_discovery.kernels.concepts.grouping.opinion import reconsidered
+from concept_discovery.kernels.concepts.grouping.view import View
+
+
+def around(centres, labels, spread, seed=0):
+    return centres[labels] + spread * torch.randn(
+        len(labels), centres.shape[1], generator=generator_for(seed, spread)
+    )
+
+
+def confused():
+    """Features that halve the first of three kinds and lump the others, and a true view."""
+    halves = torch.arange(24) % 6
+    centres = torch.eye(40)[[0, 0, 1, 1, 1, 1]]
+    centres[:2, 2] = torch.tensor([0.6, -0.6])
+    classes = halves // 2
+    return around(centres, halves, 0.15), around(torch.eye(3, 20), classes, 0.05), classes
+
+
+def heard(points, answers, count):
+    """The groups after the opinion, and the pictures that it was asked about."""
+    asked = []
+
+    def opinion(pictures):
+        asked.extend(pictures)
+        return answers[pictures]
+
+    return reconsidered(View("subject", points), count, int, opinion).grouping(count), asked
+
+
+def test_an_opinion_mends_features_that_halve_one_kind_and_lump_two():
+    points, answers, classes = confused()
+    assert rightly_grouped(View("subject", points).grouping(3).groups, classes) < 0.7
+    assert heard(points, answers, 3)[0].groups.equal(classes)
+
+
+@pytest.mark.parametrize("kind", ["of something else", "blurred", "all alike"])
+def test_an_opinion_that_is_no_better_changes_nothing(kind):
+    points = confused()[0]
+    answers = {
+        "of something else": around(torch.eye(3, 20), torch.arange(24) // 8, 0.05),
+        "blurred": around(points, torch.arange(24), 0.3),
+        "all alike": torch.ones(24, 20),
+    }[kind]
+    found, asked = heard(points, answers, 3)
+    assert asked
+    assert found.closeness.equal(View("subject", points).grouping(3).closeness)
+
+
+def test_no_opinion_is_asked_of_clear_groups_or_of_few_pictures():
+    points, answers, _ = confused()
+    assert not heard(answers, answers, 3)[1]
+    assert not heard(points[:11], answers, 3)[1]
+    assert not heard(points, answers, 9)[1]
+    assert not heard(points, answers, 1)[1]
+
+
+def test_a_large_set_is_sampled_from_each_group_in_turn():
+    classes = torch.tensor([0] * 170 + [1] * 20 + [2] * 10)
+    points = around(torch.eye(3, 200), classes, 0.2)
+    found, asked = heard(points, around(torch.eye(3, 20), classes, 0.02), 3)
+    assert len(set(asked)) == len(asked) == 64
+    assert set(classes[asked[:6]].tolist()) == {0, 1, 2}
+    assert rightly_grouped(found.groups, classes) > 0.95
+
+
+@given(st.lists(st.integers(0, 23), min_size=1, max_size=20))
+def test_copies_are_asked_about_once_and_change_nothing(copied):
+    points, answers, classes = confused()
+    rows = [*range(24), *copied]
+    found, asked = heard(points[rows], answers[rows], 3)
+    assert sorted(asked) == list(range(24))
+    assert found.groups.equal(classes[rows])
