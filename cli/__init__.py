@@ -8,7 +8,11 @@ from collections.abc import Sequence
 
 from ..kernels.errors import UserError
 
-COMMANDS = ("discover", "classify", "queue")
+COMMANDS = {
+    "discover": "Find the concepts in a folder of pictures, and save an embedding for each.",
+    "classify": "Label each picture in a folder by its weights over a set of concepts.",
+    "queue": "Run a workflow over many folders, prompts or seeds on a ComfyUI server.",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,9 +35,12 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         prog="concept-discovery", description="Find and use the concepts in unlabelled pictures."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    # Only the chosen command is imported, because `queue` needs no torch.
-    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        importlib.import_module(f".{name}", __name__).add_command(commands)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in arguments[:1]:  # no other is imported, because `queue` needs no torch
+            module = importlib.import_module(f".{name}", __name__)
+            module.add_options(command)
+            command.set_defaults(run=module.run)
     return parser.parse_args(arguments)
 
 

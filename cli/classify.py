@@ -29,10 +29,7 @@ from .progress import terminal_progress
 SHEET, SHEET_PICTURE_SIZE = "sheet.png", 384
 
 
-def add_command(commands: Any) -> None:
-    summary = "Label each picture in a folder by its weights over a set of concepts."
-    parser = commands.add_parser("classify", help=summary, description=summary)
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("pictures", type=Path, help="A folder. Its subfolders are read too.")
     parser.add_argument(
         "--concepts", type=Path, required=True, metavar="PATH", help="A saved set or an embedding."

@@ -33,14 +33,8 @@ SPECIAL_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def add_command(commands: Any) -> None:
-    summary = "Find the concepts in a folder of pictures, and save an embedding for each."
-    parser = commands.add_parser(
-        "discover",
-        help=summary,
-        description=f"{summary} A run that was stopped goes on when the command is given again.",
-    )
-    parser.set_defaults(run=run)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "A run that was stopped goes on when the command is given again."
     parser.add_argument("pictures", type=Path, help="A folder. Its subfolders are read too.")
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="The set gets a new folder in here."

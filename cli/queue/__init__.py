@@ -19,16 +19,11 @@ from .uploads import Upload
 from .workflow import Workflow, read_workflow
 
 
-def add_command(commands: Any) -> None:
-    summary = "Run a workflow over many folders, prompts or seeds on a ComfyUI server."
-    parser = commands.add_parser(
-        "queue",
-        help=summary,
-        description=f"{summary} Every combination is one job. When the command is given again, "
-        "it runs only the jobs that have no result yet.",
-        epilog="NODE is a node's id or its title.",
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "NODE is a node's id or its title. Every combination is one job. When the command is "
+        "given again, it runs only the jobs that have no result yet."
     )
-    parser.set_defaults(run=run)
     parser.add_argument("workflow", type=Path, help="A JSON file from ComfyUI's Export (API).")
     parser.add_argument("--server", required=True, metavar="URL", help="As in the browser.")
     parser.add_argument(

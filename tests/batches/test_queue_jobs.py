@@ -158,5 +158,6 @@ def test_without_torch_queue_works_and_the_other_commands_say_what_to_install(fi
         return subprocess.run([*command, *arguments], capture_output=True, text=True).stderr
 
     assert "No ComfyUI answers" in errors("queue", file, "--server", nobody, "--out", file.parent)
+    assert not errors("--help")
     (line,) = errors("discover", "--help").splitlines()
     assert line.endswith('pip install ".[cli]"')
