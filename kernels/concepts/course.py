@@ -65,17 +65,11 @@ class Course:
     losses: list[float] = field(default_factory=list)  # of the probes at steps 0, 50, 100, ...
 
     def state(self) -> State:
-        passes = self.trainer.denoiser
-        return {
-            **self.trainer.state(),
-            "losses": torch.tensor(self.losses, dtype=torch.float64),
-            "passes": torch.tensor([passes.forward, passes.backward]),
-        }
+        return {**self.trainer.state(), "losses": torch.tensor(self.losses, dtype=torch.float64)}
 
     def restore(self, state: State) -> None:
         self.trainer.restore(state)
         self.losses = state["losses"].tolist()
-        self.trainer.denoiser.forward, self.trainer.denoiser.backward = state["passes"].tolist()
 
     def history(self) -> list[tuple[int, float]]:
         """The probes' losses by step, up to the present one."""

@@ -12,11 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..features import colourless
-from ..pictures import square
-from ..progress import Observer, Progress
+from ..pictures import squares
+from ..progress import Observer, Progress, unobserved
 from ..workers import ALONE
 from .backend import Backend
-from .concept import Concept, Vectors
+from .concept import Concept
 from .course import Snapshots, digest
 from .denoiser import Denoiser
 from .examples import Examples, whole_pictures
@@ -29,11 +29,12 @@ SKETCHES, STEPS = 24, 20
 # Heavy noise leaves only what kind of thing a picture shows.
 SKETCHING = replace(FAST, pictures=1, learning_rate=0.4, levels=(0.55, 0.9), averaged=0.3)
 DRAWS, LEVELS = 4, (0.55, 0.85)
+COMPARING = "Comparing the pictures"
 
 
 @dataclass
 class Profiler:
-    """An `Opinion`. It is kept as a snapshot, because a GPU would not repeat it to the bit."""
+    """An `Opinion`. Its snapshot outlasts its work, which a GPU would not repeat to the bit."""
 
     backend: Backend
     seed: int
@@ -44,34 +45,41 @@ class Profiler:
 
     def __call__(self, pictures: Sequence[Tensor]) -> Tensor:
         backend = self.backend
-        grey = [colourless(square(each, backend.resolution)[None])[0].cpu() for each in pictures]
+        grey = [colourless(squares([each], backend.resolution))[0].cpu() for each in pictures]
         shown = {str(index): picture[0] for index, picture in enumerate(grey)}
         key = digest("profiles", backend.fingerprint(), self.seed, shown)
-        state = self.snapshots.load(key) or self._measure(grey)
-        self.snapshots.save(key, state)
         self.keys.append(key)
+        state = self.snapshots.load(key) or {}
+        if len(state.get("losses", ())) < len(pictures):
+            examples = whole_pictures(backend, grey, False, self.observe)
+            with backend.loaded(gradients=True):
+                state = self._measure(examples, key, state)
         self.passes = tuple(state["passes"].tolist())
         return profiles(state["losses"])
 
-    def _measure(self, pictures: Sequence[Tensor]) -> State:
-        examples = whole_pictures(self.backend, pictures, False, self.observe)
-        denoiser, latents = Denoiser(self.backend), examples.latents[:, 0]
-        with self.backend.loaded(gradients=True):
-            prompts = [fill(PLAIN_TEMPLATE, each) for each in self._sketches(denoiser, examples)]
-            scorer = Scorer(denoiser, latents, self.seed, ALONE, self.observe, DRAWS, LEVELS)
-            losses = scorer.losses(prompts, torch.arange(len(latents)), "Comparing the pictures")
-        return {"losses": losses, "passes": torch.tensor([denoiser.forward, denoiser.backward])}
-
-    def _sketches(self, denoiser: Denoiser, examples: Examples) -> Sequence[Vectors]:
-        """Of the first pictures, one each."""
-        own = torch.eye(len(examples.latents))[:, :SKETCHES]
+    def _measure(self, examples: Examples, key: str, state: State) -> State:
+        """Sketch the first pictures and score them all, going on from `state` if there is one."""
+        latents, denoiser = examples.latents[:, 0], Denoiser(self.backend)
+        own = torch.eye(len(latents))[:, :SKETCHES]
         first = [Concept("sketch", self.backend.word_vectors(GENERIC_WORD))] * own.shape[1]
         settings = Settings(seed=self.seed, templates=(PLAIN_TEMPLATE,))
         trainer = Trainer(denoiser, examples, first, own, settings, recipe=SKETCHING)
-        for done in range(STEPS):
-            self.observe(Progress("Sketching the pictures", done, STEPS))
-            trainer.step()
-        return trainer.concepts
+        losses = state.get("losses", torch.empty(0, len(first), dtype=torch.float64))
+        if state:
+            trainer.restore(state)
+        while len(losses) < len(latents):
+            if trainer.steps < STEPS:
+                self.observe(Progress("Sketching the pictures", int(trainer.steps), STEPS))
+                trainer.step()
+            else:
+                self.observe(Progress(COMPARING, len(losses), len(latents)))
+                prompts = [fill(PLAIN_TEMPLATE, each) for each in trainer.concepts]
+                scorer = Scorer(denoiser, latents, self.seed, ALONE, unobserved, DRAWS, LEVELS)
+                row = scorer.losses(prompts, torch.tensor([len(losses)]), COMPARING)
+                losses = torch.cat([losses, row])
+            state = {**trainer.state(), "losses": losses}
+            self.snapshots.save(key, state)
+        return state
 
 
 def profiles(losses: Tensor) -> Tensor:

@@ -61,7 +61,8 @@ def best_weights(grams: Tensor, prior: Tensor, rivals: Sequence[Sequence[int]]) 
     """The weights [N, K] that minimise the paper's loss and a cost for going against the prior.
 
     `grams` [N, C, C] are over each picture's candidates. Each role has an equal share of a
-    picture, and is solved in turn with the others held where they are.
+    picture, and is solved in turn with the others held where they are. Training gives each role a
+    weight of 1, but shares pick the same concepts without a pass for the unconditional score.
     """
     candidates = candidates_of(prior)
     likely = prior.gather(1, candidates).double()

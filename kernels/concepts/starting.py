@@ -24,7 +24,8 @@ from .settings import Settings
 
 RANDOM_SPREAD = 0.02  # of a new token's coordinates, as transformers draws them
 EVEN_WEIGHT = 0.2  # where the paper's code starts every weight
-STEPS_FOR_OPINION = 200  # a shorter run would cost less than the opinion does
+STEPS_FOR_OPINION = 200  # a shorter run is a quick try, which the opinion would hold up
+MUCH_WEIGHT = 0.25  # of a picture's weight, for an edit to have taken its concept
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,7 @@ def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings)
             known[picture.identity].append(row)
         nothing = [torch.zeros(len(roles))]
         rows = torch.stack([torch.stack(known.get(s.identity, nothing)).amax(0) for s in sources])
-        # A picture that lost weight in an edit stays only where it has half of a full member's.
-        full = torch.stack([*start.weights, *nothing]).amax(0)
-        belongs = (rows >= full / 2) | (rows.sum(1, keepdim=True) > 0.99)
-        weights = strongest(rows * belongs, rivals_among(roles))
+        weights = strongest(rows, rivals_among(roles)) * ~_edited_out(rows, start)[:, None]
         unplaced = torch.tensor([s.identity not in known for s in sources]) | ~weights.any()
         return replace(_unknown(roles), weights=weights, unplaced=unplaced)
     same = [each.identity for each in sources] == [each.identity for each in start.pictures]
@@ -157,6 +155,16 @@ def first_concepts(
 
 def even_weights(pictures: int, concepts: int, settings: Settings) -> Tensor:
     return torch.full((pictures, concepts), 1 / concepts if settings.sum_to_one else EVEN_WEIGHT)
+
+
+def _edited_out(rows: Tensor, start: ConceptSet) -> Tensor:
+    """bool [N]: the pictures that lost more weight in an edit than they kept in one of the roles.
+
+    What every picture of the set lost was a whole role, and does not count.
+    """
+    fullest = torch.cat([start.weights.sum(1), torch.zeros(1)]).max().clamp(max=1)
+    kept = torch.stack([rows[:, role].amax(1) for role in rivals_among(start.roles)]).amin(0)
+    return fullest - rows.sum(1) > kept.clamp(min=MUCH_WEIGHT)
 
 
 def _unknown(roles: Sequence[Role]) -> Seeds:

@@ -130,12 +130,14 @@ class Trainer:
 
     def state(self) -> State:
         """A copy, on the CPU, of everything that changes."""
-        return {name: t.detach().to("cpu", copy=True) for name, t in self._tensors().items()}
+        state = {name: t.detach().to("cpu", copy=True) for name, t in self._tensors().items()}
+        return state | {"passes": torch.tensor([self.denoiser.forward, self.denoiser.backward])}
 
     @torch.no_grad()
     def restore(self, state: State) -> None:
         for name, tensor in self._tensors().items():
             tensor.copy_(state[name])
+        self.denoiser.forward, self.denoiser.backward = state["passes"].tolist()
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {"steps": self.steps, "loss_scale": self.loss_scale, "weights": self.weights}

@@ -1,6 +1,5 @@
 """Looks, pairs, parts, strays, words and regrouping, on the demo model."""
 
-from dataclasses import replace
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from concept_discovery.demo.garments import GARMENTS
 from concept_discovery.demo.scenes import scenes, word_concepts
 from concept_discovery.kernels.chance import generator_for
 from concept_discovery.kernels.concepts import course, regrouping
+from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 from concept_discovery.kernels.concepts.discovery import sources_of, train
 from concept_discovery.kernels.concepts.editing import subset
 from concept_discovery.kernels.concepts.examples import BACKDROP, Frame, cut_outs
@@ -20,7 +20,7 @@ from concept_discovery.kernels.concepts.grouping import Grouping
 from concept_discovery.kernels.concepts.prompts import parse_words
 from concept_discovery.kernels.concepts.regrouping import best_weights, regrouped
 from concept_discovery.kernels.concepts.settings import Settings
-from concept_discovery.kernels.concepts.starting import Seeds, seeds_of
+from concept_discovery.kernels.concepts.starting import Seeds, continuing, seeds_of
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.pictures import square, uncropped
 from concept_discovery.kernels.progress import unobserved
@@ -148,11 +148,25 @@ def test_an_edited_set_is_trained_further_on_its_own_pictures_only(demo, run, tw
     assert found.settings["templates"] == ["a {}"]
 
 
-def test_a_picture_that_was_mostly_of_an_edited_out_concept_is_left_out(run):
-    weights = torch.tensor([[1, 0], [0.7, 0.3], [0.4, 0.6], [0, 1], [0, 1], [0, 0]])
-    first = replace(run(steps=1).concepts, weights=weights)
-    found = run(start=subset(first, [1]), steps=1).concepts
-    assert found.weights[:, 0].tolist() == [0, 0, 1, 1, 1, 0]
+@pytest.mark.parametrize(
+    ("roles", "weights", "kept", "expected"),
+    [
+        ("ss", [[1, 0], [0.7, 0.3], [0.4, 0.6], [0, 1], [0, 0]], [1], [0, 0, 1, 1, 0]),
+        ("sss", [[0.49, 0.48, 0.03], [1, 0, 0], [0, 0, 1]], [0, 1], [1, 1, 0]),
+        ("ss", [[0.6, 0.1], [1.3, 0.7]], [0, 1], [1, 1]),  # the paper's free weights
+        ("ssl", [[0.5, 0, 0.5], [0.1, 0.4, 0.5]], [1, 2], [0, 2]),
+        ("ssl", [[0.5, 0, 0.5], [0.2, 0.3, 0.5]], [0, 1], [1, 1]),
+        ("sl", [[1, 0], [0, 1]], [0, 1], [1, 1]),  # two sets, merged
+    ],
+)
+def test_a_picture_is_left_out_if_an_edit_took_its_concept(
+    demo, pictures, roles, weights, kept, expected
+):
+    vectors, named = ComfyBackend(*demo).word_vectors("bag"), {"s": "subject", "l": "look"}
+    concepts = tuple(Concept(f"c{k}", vectors, named[role]) for k, role in enumerate(roles))
+    sources = sources_of(pictures[: len(weights)])
+    start = subset(ConceptSet("SD1", concepts, sources, torch.tensor(weights).float(), {}), kept)
+    assert continuing(start, sources, Settings()).weights.sum(1).tolist() == expected
 
 
 def test_settings_for_new_concepts_do_not_disturb_going_on(run):

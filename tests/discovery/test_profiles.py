@@ -4,13 +4,21 @@ import pytest
 import torch
 from outcomes import CANCEL, assert_same, raise_at
 from scipy.stats import zscore
+from second_device import second_device
 
+from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.resident import Resident
 from concept_discovery.benchmarks._grouped import rightly_grouped
+from concept_discovery.demo.model import load_checkpoint
+from concept_discovery.demo.scenes import scenes
 from concept_discovery.formats.snapshots import SnapshotFolder
 from concept_discovery.kernels.chance import generator_for
 from concept_discovery.kernels.concepts import profiles, starting
+from concept_discovery.kernels.concepts.course import NoSnapshots
+from concept_discovery.kernels.progress import unobserved
 from concept_discovery.networks.extractors import load_extractor
+
+STAGES = ["Sketching the pictures", profiles.COMPARING, "Training"]
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +28,9 @@ def garments(unseen_set):
 
 
 @pytest.fixture
-def always_asked(monkeypatch):
+def brief(monkeypatch):
+    monkeypatch.setattr(profiles, "STEPS", 2)
+    monkeypatch.setattr(profiles, "SKETCHES", 3)
     monkeypatch.setattr(starting, "STEPS_FOR_OPINION", 0)
 
 
@@ -41,29 +51,49 @@ def test_the_model_mends_the_groups_and_its_passes_are_counted(run, garments, mo
     assert more["forward"] >= 15 * profiles.STEPS + 14 * 15 * profiles.DRAWS
 
 
-@pytest.mark.usefixtures("always_asked")
-def test_a_stopped_run_does_not_ask_again_and_a_finished_one_leaves_nothing(
-    run, garments, monkeypatch, tmp_path
+@pytest.mark.usefixtures("brief")
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_stopped_run_repeats_nothing_and_a_finished_one_leaves_nothing(
+    run, garments, tmp_path, stage
 ):
-    monkeypatch.setattr(profiles, "STEPS", 3)
-    options = {"pictures": list(garments.pictures), "num_concepts": 3}
+    options = {"pictures": list(garments.pictures), "num_concepts": 3, "steps": 2}
     whole, seen = run(**options), []
     with pytest.raises(CANCEL):
-        run(**options, snapshots=SnapshotFolder(tmp_path), observe=raise_at(2))
+        run(**options, snapshots=SnapshotFolder(tmp_path), observe=raise_at(1, stage=stage))
     resumed = run(**options, snapshots=SnapshotFolder(tmp_path), observe=seen.append)
     assert_same(resumed.concepts, whole.concepts)
     assert resumed.evaluations == whole.evaluations
-    assert not {"Sketching the pictures", "Comparing the pictures"} & {p.stage for p in seen}
-    assert [p.done for p in seen if p.stage == "Training"] == [2, 3]
+    assert next((p.stage, p.done) for p in seen if p.stage in STAGES) == (stage, 1)
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.usefixtures("always_asked")
-@pytest.mark.parametrize("stage", ["Sketching the pictures", "Comparing the pictures"])
-def test_the_opinion_can_be_cancelled(run, garments, monkeypatch, stage):
-    monkeypatch.setattr(profiles, "STEPS", 1)
-    with pytest.raises(CANCEL):
-        run(pictures=list(garments.pictures), num_concepts=3, observe=raise_at(0, stage=stage))
+@pytest.mark.usefixtures("brief")
+@pytest.mark.parametrize(
+    "options",
+    [{"num_concepts": 0}, {"find": "subjects and looks", "num_concepts": 5, "looks": 2}],
+)
+def test_the_model_is_asked_whatever_the_number_and_the_precision(run, garments, options):
+    seen = []
+    run(pictures=list(garments.pictures.half()), steps=1, observe=seen.append, **options)
+    assert set(STAGES) <= {p.stage for p in seen}
+
+
+@pytest.mark.usefixtures("brief")
+def test_the_model_is_asked_about_the_things_in_scenes(run):
+    made, seen = scenes(["coat", "sandal", "bag"], count=8, each=2, side=160, seed=0), []
+    run(pictures=list(made.pictures), find="parts", num_concepts=3, steps=1, observe=seen.append)
+    assert {p.total for p in seen if p.stage == profiles.COMPARING} == {16}
+
+
+@pytest.mark.usefixtures("brief")
+def test_profiles_on_another_device_are_those_of_the_cpu(garments):
+    def found():
+        profiler = profiles.Profiler(ComfyBackend(*load_checkpoint()), 0, NoSnapshots(), unobserved)
+        return profiler(list(garments.pictures[:3]))
+
+    expected = found()
+    with second_device():
+        torch.testing.assert_close(found(), expected, atol=1e-2, rtol=0)
 
 
 def test_a_profile_ignores_how_hard_a_picture_is_and_what_its_own_sketch_memorised():

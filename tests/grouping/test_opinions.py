@@ -17,9 +17,9 @@ def around(centres, labels, spread, seed=0):
     )
 
 
-def confused():
+def confused(size=24):
     """Features that halve the first of three kinds and lump the others, and a true view."""
-    halves = torch.arange(24) % 6
+    halves = torch.arange(size) % 6
     centres = torch.eye(40)[[0, 0, 1, 1, 1, 1]]
     centres[:2, 2] = torch.tensor([0.6, -0.6])
     classes = halves // 2
@@ -64,13 +64,29 @@ def test_no_opinion_is_asked_of_clear_groups_or_of_few_pictures():
     assert not heard(points, answers, 1)[1]
 
 
-def test_a_large_set_is_sampled_from_each_group_in_turn():
+def test_even_a_small_group_of_a_large_set_is_asked_about_first():
     classes = torch.tensor([0] * 170 + [1] * 20 + [2] * 10)
     points = around(torch.eye(3, 200), classes, 0.2)
     found, asked = heard(points, around(torch.eye(3, 20), classes, 0.02), 3)
     assert len(set(asked)) == len(asked) == 64
     assert set(classes[asked[:6]].tolist()) == {0, 1, 2}
     assert rightly_grouped(found.groups, classes) > 0.95
+
+
+def test_a_large_sorted_set_is_sampled_by_neither_its_order_nor_its_wrong_groups():
+    points, answers, classes = confused(300)
+    order = classes.argsort()
+    asked = heard(points[order], answers[order], 3)[1]
+    assert classes[order][asked].bincount(minlength=3).min() >= 15
+
+
+def test_an_opinion_need_not_be_clearer_where_the_groups_run_together():
+    classes = torch.arange(24) // 8
+    centres = torch.eye(3, 400)
+    centres[2] = centres[1] + 0.2 * centres[2]
+    points = around(centres, classes, 0.03)
+    view = View("subject", points)
+    assert reconsidered(view, 3, int, points.__getitem__).points.shape[1] == 800
 
 
 @given(st.lists(st.integers(0, 23), min_size=1, max_size=20))

@@ -19,17 +19,17 @@ LEAST_PICTURES, LEAST_EACH = 12, 3  # among fewer, two views may agree by chance
 MOST_ASKED, ASKED_EACH = 64, 4  # in all, or for each group if that is more
 CLEAR = 0.85  # the clarity of groups that need no opinion
 # Between these bounds an opinion goes from having no say to having its greatest.
-AGREEMENT, CLEARER_BY = (0.3, 0.5), (0.03, 0.1)
+AGREEMENT, CLEARER_BY, OVERLAP = (0.3, 0.5), (0.03, 0.1), (0.45, 0.6)
 GREATEST_SAY = 0.75
 
 
 def reconsidered(
     view: View, count: int, picture: Callable[[int], Tensor], opinion: Opinion | None
 ) -> View:
-    """The view joined with the opinion, if that sees much the same groups but more clearly."""
+    """The view joined with the opinion, as far as that deserves a say."""
     if opinion is None or not _in_doubt(view, count):
         return view
-    asked = view.in_turn(count)[: max(MOST_ASKED, ASKED_EACH * count)]
+    asked = view.in_sampling_order(count)[: max(MOST_ASKED, ASKED_EACH * count)]
     answers = opinion([picture(index) for index in asked.tolist()])
     own, other = (View(view.role, points, count) for points in (view.points[asked], answers))
     if not (say := _say(own, other, count)):
@@ -45,14 +45,18 @@ def _in_doubt(view: View, count: int) -> bool:
 
 
 def _say(own: View, other: View, count: int) -> float:
+    """It must see the same likenesses, and also clearer groups unless our own run together."""
     if other.different < LEAST_EACH * count:  # it can hardly tell the pictures apart
         return 0.0
     distances = torch.stack([F.pdist(own.points), F.pdist(other.points)]).square()
-    agreement = float(distances.corrcoef()[0, 1].nan_to_num())
-    gain = other.partition(count).clarity - own.partition(count).clarity
-    return GREATEST_SAY * float(
-        np.interp(agreement, AGREEMENT, (0, 1)) * np.interp(gain, CLEARER_BY, (0, 1))
-    )
+    agrees = _between(float(distances.corrcoef()[0, 1].nan_to_num()), AGREEMENT)
+    ours, theirs = own.partition(count), other.partition(count)
+    clearer = _between(theirs.clarity - ours.clarity, CLEARER_BY)
+    return GREATEST_SAY * agrees * max(clearer, _between(ours.overlap, OVERLAP))
+
+
+def _between(value: float, bounds: tuple[float, float]) -> float:
+    return float(np.interp(value, bounds, (0, 1)))
 
 
 def _standard(points: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ UNDIVIDED = 0.5  # the score of one group, which a split must beat
 class Partition:
     groups: Tensor  # long [N], with no group empty
     clarity: float  # up to 1, where being alike and sharing a group are the same thing
+    overlap: float  # of the two groups that are most alike, from 0 to about 1
     score: float  # for comparing with other numbers of groups
 
 
@@ -38,7 +39,7 @@ class Splitter:
 
     def split(self, count: int) -> Partition:
         if count == 1:
-            return Partition(torch.zeros(self.size, dtype=torch.long), 0.0, UNDIVIDED)
+            return Partition(torch.zeros(self.size, dtype=torch.long), 0.0, 0.0, UNDIVIDED)
         if 2 * count > self.size:  # some must stand alone, so join only the most alike
             groups = _cut(_average_linkage(self.similarity), count)
         else:
@@ -99,7 +100,8 @@ class Splitter:
         squared = 1 - _others(self.similarity)
         tightness = 1 - float(squared[together].mean().nan_to_num() / squared[~together].mean())
         fit = (by_rank + by_value) / 2 + TIGHTNESS_WEIGHT * tightness
-        return Partition(groups, by_value, fit - SMALL_GROUP_COST / int(sizes.min()))
+        score = fit - SMALL_GROUP_COST / int(sizes.min())
+        return Partition(groups, by_value, self._overlap(groups), score)
 
 
 def _correlation(together: Tensor, alike: Tensor) -> float:

@@ -14,7 +14,7 @@ SAMPLE = 400  # so many pictures are clustered, and any others join the closest 
 MOST_CHOSEN = 50  # groups, unless the user asks for more
 COPY = 1e-8  # a squared distance that rounding could explain, between points of length 1
 LONELY = 0.2  # a stray's best match, as a share of the usual best match
-MISFIT = 0.4  # or its likeness to its group, as a share of what is usual there
+MISFIT = 0.3  # or its likeness to its group, as a share of what is usual there
 CROWD = 8  # among fewer pictures, nothing is usual and so none is a stray
 VOTERS = 3  # the nearest members of a group, who say how close a picture is to it
 TEMPERATURE, DOUBT = 0.12, 0.01  # fitted so that closeness is a probability
@@ -35,8 +35,7 @@ class View:
     def __init__(self, role: Role, points: Tensor, most: int = 0) -> None:
         """`most` is the largest number of groups that will be asked for."""
         self.role, self.points = role, points
-        order = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))
-        sample = order[: max(SAMPLE, 3 * most)].sort().values
+        sample = _shuffled(len(points))[: max(SAMPLE, 3 * most)].sort().values
         squared = squared_distances(points, points[sample])
         same = squared <= COPY * points[sample].square().sum(1).max()
         first = ~same[sample].tril(-1).any(1)
@@ -82,10 +81,12 @@ class View:
             self._partitions[count] = self._splitters[size].split(count)
         return self._partitions[count]
 
-    def in_turn(self, count: int) -> Tensor:
-        """The different pictures: one of each group, then another of each, and so on."""
-        groups = self.grouping(count).groups[self._known]
-        return self._known[(groups[:, None] == groups).tril(-1).sum(1).argsort(stable=True)]
+    def in_sampling_order(self, count: int) -> Tensor:
+        """The different pictures: two of each group, the others at random, and then the strays."""
+        pictures = self._known[_shuffled(self.different)]
+        groups = self.grouping(count).groups[pictures]
+        turns = (groups[:, None] == groups).tril(-1).sum(1).clamp(max=2)
+        return pictures[turns.masked_fill(groups < 0, 3).argsort(stable=True)]
 
     def spread(self, values: Tensor, pictures: Tensor) -> Tensor:
         """From values [P, F] of some different pictures to all [N, F], by the nearest of those."""
@@ -118,3 +119,7 @@ class View:
         medians = torch.stack([fits[labels == group].median() for group in labels.unique()])
         usual = medians.minimum(fits.median())[groups]
         return fit < usual.minimum(MISFIT * usual)
+
+
+def _shuffled(count: int) -> Tensor:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(0))
