@@ -1,6 +1,5 @@
 """Looks, pairs, parts, strays, words and regrouping, on the demo model."""
 
-
 import pytest
 import torch
 from hypothesis import given

@@ -1,5 +1,7 @@
 """The diffusion model's second opinion on the groups, on the demo model."""
 
+from functools import cache
+
 import pytest
 import torch
 from outcomes import CANCEL, assert_same, raise_at
@@ -21,6 +23,11 @@ from concept_discovery.networks.extractors import load_extractor
 STAGES = ["Sketching the pictures", profiles.COMPARING, "Training"]
 
 
+@cache
+def dinov2():
+    return Resident(load_extractor("dinov2-small"))
+
+
 @pytest.fixture(scope="module")
 def garments(unseen_set):
     """DINOv2 confuses these."""
@@ -35,8 +42,12 @@ def brief(monkeypatch):
 
 
 def test_the_model_mends_the_groups_and_its_passes_are_counted(run, garments, monkeypatch):
-    options = {"pictures": list(garments.pictures), "num_concepts": 3, "steps": 1}
-    options["features"] = lambda: Resident(load_extractor("dinov2-small"))
+    options = {
+        "pictures": list(garments.pictures),
+        "num_concepts": 3,
+        "steps": 1,
+        "features": dinov2,
+    }
     unasked = run(**options)
     monkeypatch.setattr(starting, "STEPS_FOR_OPINION", 0)
     asked = run(**options)
@@ -74,7 +85,13 @@ def test_a_stopped_run_repeats_nothing_and_a_finished_one_leaves_nothing(
 )
 def test_the_model_is_asked_whatever_the_number_and_the_precision(run, garments, options):
     seen = []
-    run(pictures=list(garments.pictures.half()), steps=1, observe=seen.append, **options)
+    run(
+        pictures=list(garments.pictures.half()),
+        features=dinov2,
+        steps=1,
+        observe=seen.append,
+        **options,
+    )
     assert set(STAGES) <= {p.stage for p in seen}
 
 

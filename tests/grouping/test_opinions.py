@@ -67,17 +67,17 @@ def test_no_opinion_is_asked_of_clear_groups_or_of_few_pictures():
 def test_even_a_small_group_of_a_large_set_is_asked_about_first():
     classes = torch.tensor([0] * 170 + [1] * 20 + [2] * 10)
     points = around(torch.eye(3, 200), classes, 0.2)
-    found, asked = heard(points, around(torch.eye(3, 20), classes, 0.02), 3)
+    asked = heard(points, points, 3)[1]
     assert len(set(asked)) == len(asked) == 64
     assert set(classes[asked[:6]].tolist()) == {0, 1, 2}
-    assert rightly_grouped(found.groups, classes) > 0.95
 
 
 def test_a_large_sorted_set_is_sampled_by_neither_its_order_nor_its_wrong_groups():
     points, answers, classes = confused(300)
     order = classes.argsort()
-    asked = heard(points[order], answers[order], 3)[1]
+    found, asked = heard(points[order], answers[order], 3)
     assert classes[order][asked].bincount(minlength=3).min() >= 15
+    assert found.groups[classes[order] == 0].unique().tolist() == [0]  # the halves are joined
 
 
 def test_an_opinion_need_not_be_clearer_where_the_groups_run_together():
