@@ -69,7 +69,9 @@ METHODS = {
         "k-means on DINOv2", groups=lambda data, seed: k_means(subject_features(data), seed)
     ),
     "paper": Method("Paper, free weights", PAPER, stops=PAPER_STOPS),
-    "simplex": Method("Paper, sum of 1", replace(PAPER, sum_to_one=True), stops=PAPER_STOPS),
+    "simplex": Method(
+        "Paper, sum of 1", replace(PAPER, sum_to_one=True, learning_rate=0.08), stops=PAPER_STOPS
+    ),
     "ours": Method("Ours"),
     "labels": Method(
         "True labels", groups=lambda data, _: data.garments.unique(return_inverse=True)[1]

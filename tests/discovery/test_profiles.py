@@ -17,6 +17,7 @@ from concept_discovery.formats.snapshots import SnapshotFolder
 from concept_discovery.kernels.chance import generator_for
 from concept_discovery.kernels.concepts import profiles, starting
 from concept_discovery.kernels.concepts.course import NoSnapshots
+from concept_discovery.kernels.concepts.grouping import opinion
 from concept_discovery.kernels.progress import unobserved
 from concept_discovery.networks.extractors import load_extractor
 
@@ -36,6 +37,7 @@ def garments(unseen_set):
 
 @pytest.fixture
 def brief(monkeypatch):
+    monkeypatch.setattr(opinion, "CLEAR", 1.0)
     monkeypatch.setattr(profiles, "STEPS", 2)
     monkeypatch.setattr(profiles, "SKETCHES", 3)
     monkeypatch.setattr(starting, "STEPS_FOR_OPINION", 0)
