@@ -85,8 +85,8 @@ def test_a_stopped_run_repeats_nothing_and_a_finished_one_leaves_nothing(
     "options",
     [{"num_concepts": 0}, {"find": "subjects and looks", "num_concepts": 5, "looks": 2}],
 )
-def test_the_model_is_asked_whatever_the_number_and_the_precision(run, garments, options):
-    seen = []
+def test_the_model_is_asked_whatever_the_number_and_the_precision(run, unseen_set, options):
+    garments, seen = unseen_set(["trousers", "bag", "coat"], 5, seed=1), []
     run(
         pictures=list(garments.pictures.half()),
         features=dinov2,
