@@ -113,6 +113,7 @@ def main() -> None:
         "missing": lambda demo, trial: pairs(demo, trial, missing=2),
         "parts": lambda demo, trial: parts(demo, trial, told=False),
         "true-masks": lambda demo, trial: parts(demo, trial, told=True),
+        "plain": lambda demo, trial: awkward(demo, trial, (5, 5, 5)),
         "strays": lambda demo, trial: awkward(demo, trial, (5, 5, 5, 1, 1, 1)),
         "unequal": lambda demo, trial: awkward(demo, trial, (12, 6, 3)),
     }
