@@ -54,8 +54,8 @@ def draw_batch(
     generator: torch.Generator,
 ) -> Batch:
     """Random pictures, flips and noise, and one of each concept's `templates`."""
-    sparse = recipe.weights == "fixed"
-    needed = weights.cpu() > 0 if sparse else torch.ones(weights.shape, dtype=torch.bool)
+    sparse, weights = recipe.weights == "fixed", weights.detach().cpu()
+    needed = weights > 0 if sparse else torch.ones(weights.shape, dtype=torch.bool)
     pools = [row.nonzero()[:, 0] for row in (needed.T if sparse else needed.T[:1]) if row.any()]
     turns = torch.arange(recipe.pictures)
     pictures = torch.cat(
@@ -70,7 +70,7 @@ def draw_batch(
         else examples.masks[pictures, flips]
     )
     noise = torch.randn(clean.shape, generator=generator)
-    sum_to_one = weights.detach().cpu()[pictures].sum(1, keepdim=True).isclose(torch.ones(()))
+    sum_to_one = weights[pictures].sum(1, keepdim=True).isclose(torch.ones(()))
     unconditional = ~sum_to_one | (recipe.weights == "free")
     return Batch(
         pictures,

@@ -67,16 +67,15 @@ class Profiler:
         losses = state.get("losses", torch.empty(0, len(first), dtype=torch.float64))
         if state:
             trainer.restore(state)
-        while len(losses) < len(latents):
-            if trainer.steps < STEPS:
-                self.observe(Progress("Sketching the pictures", int(trainer.steps), STEPS))
-                trainer.step()
-            else:
-                self.observe(Progress(COMPARING, len(losses), len(latents)))
-                prompts = [fill(PLAIN_TEMPLATE, each) for each in trainer.concepts]
-                scorer = Scorer(denoiser, latents, self.seed, ALONE, unobserved, DRAWS, LEVELS)
-                row = scorer.losses(prompts, torch.tensor([len(losses)]), COMPARING)
-                losses = torch.cat([losses, row])
+        for done in range(int(trainer.steps), STEPS):
+            self.observe(Progress("Sketching the pictures", done, STEPS))
+            trainer.step()
+            self.snapshots.save(key, {**trainer.state(), "losses": losses})
+        prompts = [fill(PLAIN_TEMPLATE, each) for each in trainer.concepts]
+        scorer = Scorer(denoiser, latents, self.seed, ALONE, unobserved, DRAWS, LEVELS)
+        for done in range(len(losses), len(latents)):
+            self.observe(Progress(COMPARING, done, len(latents)))
+            losses = torch.cat([losses, scorer.losses(prompts, torch.tensor([done]), COMPARING)])
             state = {**trainer.state(), "losses": losses}
             self.snapshots.save(key, state)
         return state
