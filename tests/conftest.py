@@ -41,8 +41,9 @@ def demo(data):
         return load_checkpoint()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    """One for each file of tests, as what a file saves would change the results of the next."""
     with running_server(tmp_path_factory.mktemp("server")) as running:
         yield running
 

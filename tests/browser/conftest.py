@@ -1,4 +1,4 @@
-"""ComfyUI's front end in a real Chromium, on the server that all tests share."""
+"""ComfyUI's front end in a real Chromium."""
 
 import os
 
@@ -29,7 +29,7 @@ def comfy(opened):
     assert not opened.errors
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def saved_set(server):
     """The name of a saved set of three concepts, which no test renames."""
     return server.run(discovery_graph(name="for the browser"))["save"]["name"][0]
