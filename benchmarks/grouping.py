@@ -154,8 +154,9 @@ class Trials:
 
     def parts(self, make: Callable[[int], Scenes]) -> Figures:
         pictures, truth = make(self.random.randrange(1000))
-        yield "IoU", matched_iou(find_parts(self.features, list(pictures), truth.shape[1]), truth)
-        yield "true number", find_parts(self.features, list(pictures), 0).shape[1] == truth.shape[1]
+        told, chosen = (find_parts(self.features, list(pictures), n) for n in (truth.shape[1], 0))
+        yield "IoU", matched_iou(told.masks, truth)
+        yield "true number", chosen.masks.shape[1] == truth.shape[1]
 
     def _both(self, pictures: Sequence[Tensor], classes: Tensor, looks: Tensor) -> Figures:
         count = int(classes.max()) + 1

@@ -39,24 +39,26 @@ def groupings(backend: Backend, batch: Tensor) -> dict[str, Tensor]:
     profiler = Profiler(backend, 0, NoSnapshots(), unobserved)
     (view,) = group_pictures(dinov2(), pictures, ["subject"], CLASSES)
     (mended,) = group_pictures(dinov2(), pictures, ["subject"], CLASSES, opinion=profiler)
-    seeds, own = seeds_of([view]), members(view)
-    prior = prior_from(view)
+    own, prior = members(view), prior_from(view)
     closeness = view.closeness.where(own > 0, torch.nan)
     sure = closeness >= closeness.nanmedian(0).values.clamp(max=SURE)
+    plain = replace(seeds_of([view]), typicality=None)
     ways = {
-        "regrouped by the loss alone": (own, (prior > 0).float()),
-        "regrouped with the features as a prior": (own, prior),
-        "the same, with doubtful pictures held out of training": (sure.float(), prior),
-        "the same, trained on soft weights": (F.normalize(prior * (prior > FAINT), p=1), prior),
-        "the second opinion, then regrouped with it as a prior": (
-            members(mended),
-            prior_from(mended),
+        "regrouped by the loss alone": replace(plain, prior=(prior > 0).float()),
+        "regrouped with the features as a prior": plain,
+        "the same, with doubtful pictures held out of training": replace(
+            plain, weights=sure.float()
         ),
+        "the same, trained on soft weights": replace(
+            plain, weights=F.normalize(prior * (prior > FAINT), p=1)
+        ),
+        "the second opinion, then regrouped with it as a prior": seeds_of([mended]),
     }
     settings = Settings(steps=REGROUP_AT[0], samples=0)
     found = {"the features alone": view.groups, "with the model's second opinion": mended.groups}
-    for name, (weights, belief) in ways.items():
-        first, sources = replace(seeds, weights=weights, prior=None), sources_of(pictures)
+    for name, seeds in ways.items():
+        first, belief, sources = replace(seeds, prior=None), seeds.prior, sources_of(pictures)
+        assert belief is not None
         concepts = train(backend, pictures, sources, first, settings, None, NoSnapshots()).concepts
         with backend.loaded(gradients=False):
             scorer = Scorer(Denoiser(backend), latents, 0, ALONE, unobserved)

@@ -26,6 +26,8 @@ def set_bytes(concepts: ConceptSet) -> bytes:
     tensors = {"weights": concepts.weights.float()}
     if concepts.masks is not None:
         tensors["masks"] = concepts.masks
+    if concepts.typicality is not None:
+        tensors["typicality"] = concepts.typicality
     for index, concept in enumerate(concepts.concepts):
         tensors |= {f"concepts.{index}.{key}": values for key, values in concept.vectors.items()}
         if concept.thumbnail is not None:
@@ -62,8 +64,8 @@ def read_set(path: Path) -> ConceptSet:
 
 
 def _assemble(header: dict[str, Any], tensors: dict[str, Tensor], path: Path) -> ConceptSet:
-    def optional(name: str, *shape: int | None) -> Tensor | None:
-        return _checked(tensors, name, torch.uint8, *shape) if name in tensors else None
+    def optional(name: str, *shape: int | None, dtype: torch.dtype = torch.uint8) -> Tensor | None:
+        return _checked(tensors, name, dtype, *shape) if name in tensors else None
 
     encoders = ENCODERS[header["family"]]
     concepts = tuple(
@@ -87,8 +89,9 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor], path: Path) ->
         raise ValueError("it has no concepts, or two of one name")
     weights = _checked(tensors, "weights", torch.float32, len(pictures), len(concepts))
     masks = optional("masks", *weights.shape, None, None)
+    typicality = optional("typicality", *weights.shape, dtype=torch.float32)
     settings = {**header["settings"]}
-    return ConceptSet(header["family"], concepts, pictures, weights, settings, masks=masks)
+    return ConceptSet(header["family"], concepts, pictures, weights, settings, masks, typicality)
 
 
 def _checked(

@@ -57,6 +57,7 @@ class ConceptSet:
     weights: Tensor  # [N, K]
     settings: Mapping[str, Any] = field(default_factory=dict)
     masks: Tensor | None = None  # of parts, over each picture's central square: uint8 [N, K, h, w]
+    typicality: Tensor | None = None  # [N, K], up to 1: how often a concept trains on a picture
     # Lets discovery go on exactly where it stopped. Not saved, and void once the set is edited.
     training: Mapping[str, Tensor] | None = None
 

@@ -104,6 +104,7 @@ def train(
         examples = whole_pictures(backend, pictures, settings.flips, observe)
     else:
         examples = cut_outs(backend, pictures, seeds.masks, settings.flips, observe)
+    examples = examples.with_typicality(seeds.typicality, seeds.masks)
     with backend.loaded(gradients=True):
         denoiser = Denoiser(backend, *seeds.passes)
         run = Run(denoiser, examples, sources, seeds, settings, start, workers, observe)

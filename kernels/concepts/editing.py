@@ -43,12 +43,17 @@ def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
     CONCEPTS.check(len(first.concepts) + len(second.concepts), "The merged set")
     taken = {*first.names, *second.names}
     free_names = {name: unused_name(name, taken) for name in second.names if name in first.names}
+    typicality = [
+        torch.ones_like(each.weights) if each.typicality is None else each.typicality
+        for each in (first, second)
+    ]
     return ConceptSet(
         first.family,
         first.concepts + renamed(second, free_names).concepts,
         first.pictures + second.pictures,
         torch.block_diag(first.weights, second.weights),
         {key: value for key, value in first.settings.items() if second.settings.get(key) == value},
+        typicality=torch.block_diag(*typicality),
     )
 
 
@@ -61,9 +66,17 @@ def unused_name(name: str, taken: Container[str]) -> str:
 def subset(concepts: ConceptSet, indices: Sequence[int]) -> ConceptSet:
     """Those concepts in that order. Their weights and masks in the pictures stay as they were."""
     kept = tuple(concepts.concepts[index] for index in indices)
-    weights = concepts.weights[:, indices]
-    masks = None if concepts.masks is None else concepts.masks[:, indices]
-    return replace(concepts, concepts=kept, weights=weights, masks=masks, training=None)
+    masks, typicality = (
+        None if each is None else each[:, indices] for each in (concepts.masks, concepts.typicality)
+    )
+    return replace(
+        concepts,
+        concepts=kept,
+        weights=concepts.weights[:, indices],
+        masks=masks,
+        typicality=typicality,
+        training=None,
+    )
 
 
 def renamed(concepts: ConceptSet, new_names: Mapping[str, str]) -> ConceptSet:

@@ -17,6 +17,7 @@ MARGIN = 1.15  # a cut-out's side, over its part's
 LEAST_SIDE = 0.3  # of the picture's. A smaller cut-out would teach the concept to be blurred.
 LEAST_AREA = 0.25  # of a part's usual area. Less than that is a scrap, or a stray patch.
 BACKDROP = 0.25  # its weight in the loss. At 0, any larger thing would do for a small one.
+RAREST = 0.02  # how often the oddest example is drawn, against a typical one
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,20 @@ class Examples:
     latents: Tensor  # [E, flips, C, H, W]
     colours: Tensor  # [E, 3, H, W]: the pictures at the latents' size, for rough previews
     masks: Tensor | None = None  # [E, flips, 1, H, W]: how much the loss counts, with a mean of 1
+    typicality: Tensor | None = None  # [E, K]: how often each is drawn, if not all equally
+
+    def shuffled(self, rows: Tensor, concept: int, generator: torch.Generator) -> Tensor:
+        """Some rows in a random order, in which those typical of the concept tend to come first."""
+        if self.typicality is None:
+            return rows[torch.randperm(len(rows), generator=generator)]
+        chances = self.typicality[rows, concept].clamp(min=RAREST)
+        return rows[chances.multinomial(len(rows), generator=generator)]
+
+    def with_typicality(self, of_pictures: Tensor | None, masks: Tensor | None) -> "Examples":
+        """From that of the pictures [N, K]. If there are `masks`, the examples are sightings."""
+        if of_pictures is None or masks is None:
+            return replace(self, typicality=of_pictures)
+        return replace(self, typicality=of_pictures[sightings(masks)[:, 0]])
 
 
 def whole_pictures(

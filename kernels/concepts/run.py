@@ -136,7 +136,8 @@ class Run:
         for name in FOR_NEW_CONCEPTS if self.start else ():
             del used[name]
         used["resolution"] = backend.resolution
-        return ConceptSet(backend.family, concepts, self.sources, weights, used, masks)
+        typicality = self.seeds.typicality
+        return ConceptSet(backend.family, concepts, self.sources, weights, used, masks, typicality)
 
     def _where_it_stopped(self) -> State:
         """The training that `start` ended with, if nothing has changed since."""

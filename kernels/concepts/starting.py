@@ -38,6 +38,7 @@ class Seeds:
     prior: Tensor | None = None  # [E, K], see regrouping.py; without one the weights are final
     unplaced: Tensor | None = None  # bool [E]: those that the concepts have yet to sort
     masks: Tensor | None = None  # uint8 [N, K, h, w], if the examples are parts
+    typicality: Tensor | None = None  # [N, K], see `Grouping`; without it, all are alike
     passes: tuple[int, int] = (0, 0)  # of the denoiser, forward and backward, that they took
 
 
@@ -67,12 +68,11 @@ def _from_features(
 ) -> Seeds:
     if settings.find == "parts":
         found = find_parts(features, pictures, settings.num_concepts, observe, opinion)
-        masks = (255 * found).round().to(torch.uint8)
+        masks = (255 * found.masks).round().to(torch.uint8)
         seen = sightings(masks)
         cuts = [Frame.around(masks[n, k]).picture(pictures[n]) for n, k in seen.tolist()]
-        return replace(
-            seeds_of_parts(masks), words=_words(features, cuts, seen[:, 1], "part", observe)
-        )
+        words = _words(features, cuts, seen[:, 1], "part", observe)
+        return replace(seeds_of_parts(masks, found.typicality), words=words)
     views = group_pictures(
         features, pictures, settings.roles, settings.num_concepts, settings.looks, observe, opinion
     )
@@ -91,13 +91,14 @@ def seeds_of(views: Sequence[Grouping]) -> Seeds:
     roles = [view.role for view in views for _ in view.closeness.T]
     prior = torch.cat([prior_from(view) for view in views], dim=1)
     weights = torch.cat([members(view) for view in views], dim=1)
-    return Seeds(roles, [GENERIC_WORD] * len(roles), weights, prior)
+    typicality = torch.cat([view.typicality for view in views], dim=1)
+    return Seeds(roles, [GENERIC_WORD] * len(roles), weights, prior, typicality=typicality)
 
 
-def seeds_of_parts(masks: Tensor) -> Seeds:
+def seeds_of_parts(masks: Tensor, typicality: Tensor | None = None) -> Seeds:
     count = masks.shape[1]
     weights = F.one_hot(sightings(masks)[:, 1], count).float()
-    return replace(_unknown(["part"] * count), weights=weights, masks=masks)
+    return replace(_unknown(["part"] * count), weights=weights, masks=masks, typicality=typicality)
 
 
 def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings) -> Seeds:
@@ -106,21 +107,21 @@ def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings)
     if settings.method == "paper":
         return _unknown(roles)
     if "part" not in roles:
-        known = defaultdict(list)
-        for picture, row in zip(start.pictures, start.weights, strict=True):
-            known[picture.identity].append(row)
-        nothing = [torch.zeros(len(roles))]
-        rows = torch.stack([torch.stack(known.get(s.identity, nothing)).amax(0) for s in sources])
+        rows = _recalled(start.weights, start, sources, 0.0)
         weights = strongest(rows, rivals_among(roles)) * ~_edited_out(rows, start)[:, None]
+        known = {picture.identity for picture in start.pictures}
         unplaced = torch.tensor([s.identity not in known for s in sources]) | ~weights.any()
-        return replace(_unknown(roles), weights=weights, unplaced=unplaced)
+        seeds = replace(_unknown(roles), weights=weights, unplaced=unplaced)
+        if start.typicality is None:
+            return seeds
+        return replace(seeds, typicality=_recalled(start.typicality, start, sources, 1.0))
     same = [each.identity for each in sources] == [each.identity for each in start.pictures]
     if start.masks is None or not same:
         raise UserError(
             "Parts can be trained further only on the pictures that they were found in, and not "
             "after a merge. Use those pictures, or unwire `concepts` to find the parts anew."
         )
-    return seeds_of_parts(start.masks)
+    return seeds_of_parts(start.masks, start.typicality)
 
 
 def in_role(start: ConceptSet, settings: Settings) -> ConceptSet:
@@ -155,6 +156,15 @@ def first_concepts(
 
 def even_weights(pictures: int, concepts: int, settings: Settings) -> Tensor:
     return torch.full((pictures, concepts), 1 / concepts if settings.sum_to_one else EVEN_WEIGHT)
+
+
+def _recalled(values: Tensor, start: ConceptSet, sources: Sequence[Source], new: float) -> Tensor:
+    """Each source's row of `values`, which are of the set's own pictures. Others have `new`."""
+    known = defaultdict(list)
+    for picture, row in zip(start.pictures, values, strict=True):
+        known[picture.identity].append(row)
+    unseen = [torch.full(values.shape[1:], new)]
+    return torch.stack([torch.stack(known.get(s.identity, unseen)).amax(0) for s in sources])
 
 
 def _edited_out(rows: Tensor, start: ConceptSet) -> Tensor:

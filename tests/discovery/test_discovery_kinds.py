@@ -1,5 +1,7 @@
 """Looks, pairs, parts, strays, words and regrouping, on the demo model."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from outcomes import assert_same
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
+from concept_discovery.benchmarks._garment_sets import drawn_garments
 from concept_discovery.demo.garments import GARMENTS
 from concept_discovery.demo.scenes import scenes, word_concepts
 from concept_discovery.kernels.chance import generator_for
@@ -14,7 +17,7 @@ from concept_discovery.kernels.concepts import course, regrouping
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 from concept_discovery.kernels.concepts.discovery import sources_of, train
 from concept_discovery.kernels.concepts.editing import subset
-from concept_discovery.kernels.concepts.examples import BACKDROP, Frame, cut_outs
+from concept_discovery.kernels.concepts.examples import BACKDROP, RAREST, Examples, Frame, cut_outs
 from concept_discovery.kernels.concepts.grouping import Grouping
 from concept_discovery.kernels.concepts.prompts import parse_words
 from concept_discovery.kernels.concepts.regrouping import best_weights, regrouped
@@ -42,7 +45,7 @@ def trained(demo, pictures, seeds, **settings):
 
 
 def view(groups, role="subject"):
-    return Grouping(role, groups, 0.05 + 0.9 * torch.eye(2)[groups])
+    return Grouping(role, groups, 0.05 + 0.9 * torch.eye(2)[groups], torch.ones(len(groups), 2))
 
 
 def test_the_model_corrects_a_picture_that_the_features_were_unsure_of(demo, two_kinds):
@@ -70,6 +73,42 @@ def test_a_stray_picture_has_no_effect_on_any_concept(demo, two_kinds, monkeypat
         discovery_sheet(dark).height
         > discovery_sheet(trained(demo, pictures, seeds_of([view(truth)]))).height
     )
+
+
+def test_an_example_comes_first_as_often_as_it_is_typical_of_the_concept():
+    typicality = torch.tensor([[1.0, 1.0], [1.0, 1.0], [1.0, 0.25], [1.0, 0.0]])
+    examples, generator = (
+        Examples(torch.empty(4), torch.empty(4), None, typicality),
+        generator_for(0),
+    )
+    first = torch.stack(
+        [examples.shuffled(torch.arange(1, 4), 1, generator)[0] for _ in range(4000)]
+    )
+    chances = torch.tensor([0, 1, 0.25, RAREST])
+    torch.testing.assert_close(first.bincount() / 4000, chances / chances.sum(), atol=0.015, rtol=0)
+
+
+def test_untypical_pictures_do_not_shape_a_concept_also_when_it_is_trained_further(demo, two_kinds):
+    pictures, truth = two_kinds
+    backend, sources = ComfyBackend(*demo), sources_of(pictures)
+    for kind, name in enumerate(NAMES):
+        typical = (truth == kind).float()[:, None]
+        seeds = Seeds(["subject"], ["object"], torch.ones(8, 1), typicality=typical)
+        start = replace(trained(demo, pictures, seeds).concepts, training=None)
+        settings = Settings(steps=100, samples=0)
+        further = continuing(start, sources, settings)
+        found = train(backend, pictures, sources, further, settings, start, course.NoSnapshots())
+        assert drawn_garments(demo, found.concepts, 8).eq(GARMENTS.index(name)).sum() >= 7
+
+
+def test_a_new_picture_is_fully_typical(demo, two_kinds):
+    pictures, _ = two_kinds
+    seeds = Seeds(
+        ["subject"], ["object"], torch.ones(2, 1), typicality=torch.tensor([[0.5], [0.25]])
+    )
+    start = trained(demo, pictures[:2], seeds).concepts
+    further = continuing(start, sources_of(pictures[2::-1]), Settings())
+    assert further.typicality.tolist() == [[1], [0.25], [0.5]]
 
 
 def test_only_the_most_doubtful_pictures_of_a_large_set_are_scored(demo, two_kinds, monkeypatch):
@@ -254,7 +293,8 @@ def test_strays_of_either_view_leave_every_picture_whole_or_out_and_no_concept_e
     for role in ("subject", "look"):
         groups = torch.cat([torch.arange(5), torch.randint(-1, 2, (5,), generator=generator)])
         closeness = torch.randn(10, 5, generator=generator).softmax(1)
-        views.append(Grouping(role, groups[torch.randperm(10, generator=generator)], closeness))
+        shuffled = groups[torch.randperm(10, generator=generator)]
+        views.append(Grouping(role, shuffled, closeness, torch.ones(10, 5)))
     seeds = seeds_of(views)
     assert seeds.weights.any(0).all()
     assert set(seeds.weights.unique().tolist()) == {0, 1}

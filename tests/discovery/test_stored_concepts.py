@@ -77,6 +77,12 @@ def test_a_set_comes_back_whole_and_each_export_has_its_familys_layout(tmp_path,
     torch.testing.assert_close(single.concepts[0].vectors, original.concepts[1].vectors)
 
 
+def test_typicality_is_stored_if_the_set_has_any(tmp_path):
+    for typicality in (None, torch.tensor([[1.0, 0.25]])):
+        saved = save_concepts(replace(concept_set(), typicality=typicality), "pets", [tmp_path])
+        torch.testing.assert_close(load_concepts(saved.files[-1]).typicality, typicality)
+
+
 def test_a_stored_set_of_format_version_1_opens_whole():
     stored = Path(__file__).parent / "version_1.concepts"
     assert_whole(load_concepts(stored), concept_set("SDXL", widths={"l": 4, "g": 6}))

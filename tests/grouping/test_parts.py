@@ -24,7 +24,7 @@ def blocks(backdrop, count=6):
 @pytest.mark.parametrize("backdrop", [(0.0, 0.0, 0.0), (1.0, 1.0, 1.0), (0.3, 0.7, 0.2)])
 def test_parts_are_found_on_any_plain_backdrop_and_are_empty_where_absent(pixels, backdrop):
     pictures, truth = blocks(backdrop)
-    masks = find_parts(pixels, pictures, 2)
+    masks = find_parts(pixels, pictures, 2).masks
     assert matched_iou(masks, truth) > 0.9
     assert masks.any((2, 3)).sum(1).tolist() == [2, 1] * 3
     assert masks.sum(1).max() == 1
@@ -33,16 +33,16 @@ def test_parts_are_found_on_any_plain_backdrop_and_are_empty_where_absent(pixels
 def test_the_number_of_parts_is_chosen_across_chunks_and_repeats_exactly(pixels, monkeypatch):
     pictures, truth = blocks((0.5, 0.5, 0.5))
     monkeypatch.setattr(parts, "SCENES_AT_ONCE", 4)
-    masks = find_parts(pixels, pictures, 0)
+    masks = find_parts(pixels, pictures, 0).masks
     assert masks.shape == (6, 2, 64, 64)
     assert matched_iou(masks, truth) > 0.9
-    assert torch.equal(find_parts(pixels, pictures, 0), masks)
+    assert torch.equal(find_parts(pixels, pictures, 0).masks, masks)
 
 
 def test_masks_lie_over_the_central_square(pixels):
     pictures, truth = blocks((1.0, 1.0, 1.0))
     wide = [torch.nn.functional.pad(picture, (30, 30), value=1) for picture in pictures]
-    assert matched_iou(find_parts(pixels, wide, 2), truth) > 0.9
+    assert matched_iou(find_parts(pixels, wide, 2).masks, truth) > 0.9
 
 
 @pytest.mark.usefixtures("unseen_set")
@@ -52,7 +52,7 @@ def test_garments_in_scenes_get_their_own_masks(request, dinov2, painted):
     if painted:
         request.getfixturevalue("samples")
         made = on_backgrounds(made, photos("paintings")["van_gogh"], seed=0)
-    assert matched_iou(find_parts(dinov2, list(made.pictures), 3), made.truth) > 0.6
+    assert matched_iou(find_parts(dinov2, list(made.pictures), 3).masks, made.truth) > 0.6
 
 
 @pytest.mark.parametrize(

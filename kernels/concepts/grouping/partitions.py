@@ -19,6 +19,7 @@ from .affinity import FAINT, mutual_rank, pairs, relative
 LEAST_REACH = 3.0  # in places on a picture's list of neighbours
 CLEAN, CLEANER_BY = 0.35, 0.1  # the overlap at which average linkage overrules
 TIGHTNESS_WEIGHT, SMALL_GROUP_COST = 0.4, 0.9
+LOOSE = 0.4  # the similarity within a loose group, as a share of the usual best match
 UNDIVIDED = 0.5  # the score of one group, which a split must beat
 
 
@@ -27,7 +28,8 @@ class Partition:
     groups: Tensor  # long [N], with no group empty
     clarity: float  # up to 1, where being alike and sharing a group are the same thing
     overlap: float  # of the two groups that are most alike, from 0 to about 1
-    score: float  # for comparing with other numbers of groups
+    fit: float  # of the groups to the similarities
+    score: float  # the same less a cost for tiny groups, to compare with other numbers of groups
 
 
 class Splitter:
@@ -39,15 +41,33 @@ class Splitter:
 
     def split(self, count: int) -> Partition:
         if count == 1:
-            return Partition(torch.zeros(self.size, dtype=torch.long), 0.0, 0.0, UNDIVIDED)
-        if 2 * count > self.size:  # some must stand alone, so join only the most alike
+            groups = torch.zeros(self.size, dtype=torch.long)
+        elif 2 * count > self.size:  # some must stand alone, so join only the most alike
             groups = _cut(_average_linkage(self.similarity), count)
         else:
             groups, linked = self._spectral(count), self._linked(count)
             to_beat = min(CLEAN, self._overlap(groups) - CLEANER_BY)
             if linked is not None and self._overlap(linked) < to_beat:
                 groups = linked
-        return self._judged(groups)
+        return self.judged(groups)
+
+    def judged(self, groups: Tensor) -> Partition:
+        """A split is good when each picture's own group is just those that it is like.
+
+        Ranks keep near kinds apart, and values let groups differ in size. Tiny groups would
+        always do well by both, so they pay.
+        """
+        if (count := int(groups.max()) + 1) == 1:
+            return Partition(groups, 0.0, 0.0, UNDIVIDED, UNDIVIDED)
+        together = _others(groups[:, None] == groups)
+        ranks = mutual_rank(self.similarity, max(LEAST_REACH, self.size / count / 2))
+        by_rank = _correlation(together, _others(ranks))
+        by_value = _correlation(together, _others(self._relative).clamp(0, 1) ** 3)
+        squared = 1 - _others(self.similarity)
+        tightness = 1 - float(squared[together].mean().nan_to_num() / squared[~together].mean())
+        fit = (by_rank + by_value) / 2 + TIGHTNESS_WEIGHT * tightness
+        score = fit - SMALL_GROUP_COST / self._smallest(groups)
+        return Partition(groups, by_value, self._overlap(groups), fit, score)
 
     def _spectral(self, count: int) -> Tensor:
         """Ng, Jordan and Weiss (2001), with Ward's method for k-means so that nothing is random."""
@@ -79,29 +99,23 @@ class Splitter:
         closest = (self._relative @ members / members.sum(0)).argmax(1)
         return members.argmax(1).where(members.any(1), closest)
 
-    def _overlap(self, groups: Tensor) -> float:
-        """For the two groups that are most alike: their similarity, over that within them."""
+    def _means(self, groups: Tensor) -> Tensor:
+        """[K, K]: the mean similarity between the different pictures of any two groups."""
         members, sizes = F.one_hot(groups).double(), groups.bincount()
         sums = members.T @ self.similarity @ members - sizes.diag()
-        means = sums / (sizes.outer(sizes) - sizes.diag()).clamp(min=1)
+        return sums / (sizes.outer(sizes) - sizes.diag()).clamp(min=1)
+
+    def _overlap(self, groups: Tensor) -> float:
+        """For the two groups that are most alike: their similarity, over that within them."""
+        means = self._means(groups)
         within = means.diag().clamp(min=FAINT)
         return float(pairs(means / within.outer(within).sqrt()).max())
 
-    def _judged(self, groups: Tensor) -> Partition:
-        """A split is good when each picture's own group is just those that it is like.
-
-        Ranks keep near kinds apart, and values let groups differ in size. Tiny groups would
-        always do well by both, so they pay.
-        """
-        sizes, together = groups.bincount(), _others(groups[:, None] == groups)
-        ranks = mutual_rank(self.similarity, max(LEAST_REACH, self.size / len(sizes) / 2))
-        by_rank = _correlation(together, _others(ranks))
-        by_value = _correlation(together, _others(self._relative).clamp(0, 1) ** 3)
-        squared = 1 - _others(self.similarity)
-        tightness = 1 - float(squared[together].mean().nan_to_num() / squared[~together].mean())
-        fit = (by_rank + by_value) / 2 + TIGHTNESS_WEIGHT * tightness
-        score = fit - SMALL_GROUP_COST / int(sizes.min())
-        return Partition(groups, by_value, self._overlap(groups), score)
+    def _smallest(self, groups: Tensor) -> float:
+        """The size of the smallest group. Pictures with little in common count as fewer."""
+        usual_best = _others(self.similarity).amax(1).median().clamp(min=FAINT)
+        bond = (self._means(groups).diag() / (LOOSE * usual_best)).clamp(0, 1)
+        return float((1 + bond * (groups.bincount() - 1)).min())
 
 
 def _correlation(together: Tensor, alike: Tensor) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -14,10 +15,15 @@ from ...pictures import square, squares
 from ...progress import Observer, Progress, unobserved
 from .opinion import Opinion, reconsidered
 from .regions import SIZE, edges, find_regions
-from .view import View
+from .view import Grouping, View
 
 SCENES_AT_ONCE = 64  # they share one idea of the backdrop, and their patches are held together
 MARGIN = 1.15  # a cut-out's side, over the longer side of its thing
+
+
+class Parts(NamedTuple):
+    masks: Tensor  # [N, K, 64, 64] of 0 and 1 over each picture's central square; no two overlap
+    typicality: Tensor  # [N, K], see `Grouping`; 0 where a picture does not show the part
 
 
 def find_parts(
@@ -26,11 +32,8 @@ def find_parts(
     count: int,
     observe: Observer = unobserved,
     opinion: Opinion | None = None,
-) -> Tensor:
-    """Masks [N, K, 64, 64] of 0 and 1 over each picture's central square, which never overlap.
-
-    A `count` of 0 chooses K. Every part is in some picture, and what does not recur is in no mask.
-    """
+) -> Parts:
+    """A `count` of 0 chooses K. Every part is in some picture. What does not recur has no mask."""
     if not len(pictures):
         raise UserError("There are no pictures to find parts in.")
     found, points = [], []
@@ -49,7 +52,7 @@ def find_parts(
     regions, view = torch.cat(found), _view(points, count)
     things = _things(pictures, regions, features.network.size)
     view = reconsidered(view, count or view.best_count(), lambda n: things[n](), opinion)
-    return _masks(regions, view.grouping(count or view.best_count()).groups)
+    return _by_picture(regions, view.grouping(count or view.best_count()))
 
 
 def _things(scenes: Sequence[Tensor], regions: Tensor, size: int) -> list[Callable[[], Tensor]]:
@@ -90,12 +93,13 @@ def _view(points: list[Tensor], count: int) -> View:
     return view
 
 
-def _masks(regions: Tensor, parts: Tensor) -> Tensor:
-    """`parts` [R] is the part that each region is, or -1."""
-    own_parts = parts.split(regions.amax((1, 2)).tolist())
-    labels = [
-        F.pad(own, (1, 0), value=-1)[each] for own, each in zip(own_parts, regions, strict=True)
-    ]
-    return (
-        torch.stack(labels)[:, None] == torch.arange(int(parts.max()) + 1)[:, None, None]
-    ).float()
+def _by_picture(regions: Tensor, things: Grouping) -> Parts:
+    """`things` groups the regions of all the pictures, in their order."""
+    counts, parts = regions.amax((1, 2)).tolist(), torch.arange(things.closeness.shape[1])
+    own_parts = zip(things.groups.split(counts), regions, strict=True)
+    labels = torch.stack([F.pad(own, (1, 0), value=-1)[each] for own, each in own_parts])
+    typical = (things.typicality * (things.groups[:, None] == parts)).split(counts)
+    return Parts(
+        (labels[:, None] == parts[:, None, None]).float(),
+        torch.stack([F.pad(own, (0, 0, 0, 1)).amax(0) for own in typical]),
+    )

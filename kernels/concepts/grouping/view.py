@@ -9,6 +9,7 @@ from torch import Tensor
 from ..concept import Role
 from .affinity import FAINT, similarities, squared_distances
 from .partitions import Partition, Splitter
+from .strays import trimmed, typicality
 
 SAMPLE = 400  # so many pictures are clustered, and any others join the closest group
 MOST_CHOSEN = 50  # groups, unless the user asks for more
@@ -27,6 +28,7 @@ class Grouping:
     role: Role
     groups: Tensor  # long [N]; -1 for a stray picture
     closeness: Tensor  # [N, K], rows sum to 1: each picture's membership, judged by the others
+    typicality: Tensor  # [N, K], up to 1: how good an example of each group a picture would be
 
 
 class View:
@@ -60,8 +62,10 @@ class View:
 
     def grouping(self, count: int) -> Grouping:
         """Groups are numbered in the order of their first pictures."""
-        members, labels = self._members(count), self.partition(count).groups
-        closeness = self._closeness(members, labels, count)
+        members, labels = self._core(count)
+        votes = self._votes(members, labels, count)
+        chances = (votes / (TEMPERATURE * self._usual_best)).softmax(1)
+        closeness = (1 - DOUBT) * chances + DOUBT / count
         groups = closeness.argmax(1).masked_fill(self._lonely, -1)
         pictures, originals = self._same[:, members].nonzero().T
         groups[pictures] = labels[originals]
@@ -70,14 +74,17 @@ class View:
             groups[self._misfits(members, labels, groups)] = -1
         order = (groups[:, None] == torch.arange(count)).int().argmax(0).argsort()
         renumbered = order.argsort()[groups].where(groups >= 0, -1)
-        return Grouping(self.role, renumbered, closeness[:, order].float())
+        typical = typicality(votes, self._known[members], labels)
+        return Grouping(
+            self.role, renumbered, closeness[:, order].float(), typical[:, order].float()
+        )
 
     def partition(self, count: int) -> Partition:
         """Of the pictures that are clustered."""
         if count not in self._partitions:
             members = self._members(count)
             if (size := int(members.sum())) not in self._splitters:
-                self._splitters[size] = Splitter(self._similarity[self._known][members][:, members])
+                self._splitters[size] = Splitter(self._among(members))
             self._partitions[count] = self._splitters[size].split(count)
         return self._partitions[count]
 
@@ -100,16 +107,25 @@ class View:
         usual = ~self._lonely[self._known]
         return usual | (usual.sum() < max(CROWD, 2 * count))
 
+    def _among(self, members: Tensor) -> Tensor:
+        return self._similarity[self._known][members][:, members]
+
+    def _core(self, count: int) -> tuple[Tensor, Tensor]:
+        """The pictures that define the groups, as bool [M], and the group of each."""
+        members = self._members(count)
+        labels = trimmed(self._among(members), self.partition(count).groups)
+        return members.masked_scatter(members, labels >= 0), labels[labels >= 0]
+
     def _to_others(self, members: Tensor, labels: Tensor) -> Tensor:
         """Similarities [N, members], NaN for a picture's own unless it is alone in its group."""
         own = self._same[:, members] & (labels.bincount()[labels] > 1)
         return self._similarity[:, members].masked_fill(own, torch.nan)
 
-    def _closeness(self, members: Tensor, labels: Tensor, count: int) -> Tensor:
+    def _votes(self, members: Tensor, labels: Tensor, count: int) -> Tensor:
+        """[N, K]: each picture's similarity to the nearest members of each group."""
         unlike = -self._to_others(members, labels)  # NaN sorts last
         nearest = [unlike[:, labels == group].sort().values[:, :VOTERS] for group in range(count)]
-        votes = torch.stack([-each.nanmean(1) for each in nearest], dim=1).nan_to_num(1.0)
-        return (1 - DOUBT) * (votes / (TEMPERATURE * self._usual_best)).softmax(1) + DOUBT / count
+        return torch.stack([-each.nanmean(1) for each in nearest], dim=1).nan_to_num(1.0)
 
     def _misfits(self, members: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
         """bool [N]: those far less like their group than its members are. Half always stay."""
