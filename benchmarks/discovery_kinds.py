@@ -77,7 +77,7 @@ def parts(demo: Checkpoint, trial: int, told: bool) -> tuple[Discovery, str]:
     backend, pictures = ComfyBackend(*demo), list(made.pictures)
     settings = Settings(3, "parts", samples=0)
     if told:
-        seeds = replace(seeds_of_parts(255 * made.truth.byte()), words=[GENERIC_WORD] * 3)
+        seeds = replace(seeds_of_parts(255 * made.truth.byte()), starts=[GENERIC_WORD] * 3)
         found = train(backend, pictures, sources_of(pictures), seeds, settings, None, NoSnapshots())
     else:
         found = discover(backend, pictures, settings, dinov2)

@@ -26,7 +26,6 @@ from ..kernels.concepts.examples import RAREST
 from ..kernels.concepts.grouping import Grouping, find_parts, group_pictures
 from ..kernels.concepts.grouping.view import View
 from ..kernels.concepts.profiles import profiles
-from ..kernels.concepts.regrouping import members
 from ..kernels.features import Extractor, extract
 from ..kernels.pictures import square
 from ..networks.extractors import DEFAULT, load_extractor
@@ -77,7 +76,7 @@ class Trials:
         sure, chosen = found.closeness.max(1)
         yield "right", rightly_grouped(found.groups, classes)
         yield "set aside", float((found.groups < 0).float().mean())
-        yield "typicality", float((members(found) * found.typicality).sum(1).mean())
+        yield "typicality", float((found.members * found.typicality).sum(1).mean())
         yield "k-means", rightly_grouped(torch.from_numpy(k_means).long(), classes)
         yield "closest group right", rightly_grouped(chosen, classes)
         yield "its closeness", float(sure.mean())
@@ -118,11 +117,11 @@ class Trials:
     def strays(self, pool: Pool) -> Figures:
         pictures, classes = self._draw(pool, [5, 5, 5, 5, 1, 1, 1])
         told, chosen = (self._group(pictures, "subject", count) for count in (4, 0))
-        stray, drawn = classes >= 4, members(told) * told.typicality.clamp(min=RAREST)
+        stray, drawn = classes >= 4, told.members * told.typicality.clamp(min=RAREST)
         yield "others right", rightly_grouped(told.groups[~stray], classes[~stray])
         yield "strays set aside", float((told.groups[stray] < 0).float().mean())
         yield "their share of training", float((drawn[stray].sum(0) / drawn.sum(0)).mean())
-        for name, own in {"told": members(told), "chosen": members(chosen)}.items():
+        for name, own in {"told": told.members, "chosen": chosen.members}.items():
             yield f"a group of them, {name}", bool((2 * own[stray].sum(0) > own.sum(0)).any())
 
     def filters(self, pool: Pool, shown: Sequence[str]) -> Figures:

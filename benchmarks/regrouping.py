@@ -21,7 +21,7 @@ from ..kernels.concepts.denoiser import Denoiser
 from ..kernels.concepts.discovery import sources_of, train
 from ..kernels.concepts.grouping import group_pictures
 from ..kernels.concepts.profiles import Profiler
-from ..kernels.concepts.regrouping import members, prior_from
+from ..kernels.concepts.regrouping import prior_from
 from ..kernels.concepts.scoring import Scorer
 from ..kernels.concepts.settings import Settings
 from ..kernels.concepts.starting import seeds_of
@@ -39,7 +39,7 @@ def groupings(backend: Backend, batch: Tensor) -> dict[str, Tensor]:
     profiler = Profiler(backend, 0, NoSnapshots(), unobserved)
     (view,) = group_pictures(dinov2(), pictures, ["subject"], CLASSES)
     (mended,) = group_pictures(dinov2(), pictures, ["subject"], CLASSES, opinion=profiler)
-    own, prior = members(view), prior_from(view)
+    own, prior = view.members, prior_from(view)
     closeness = view.closeness.where(own > 0, torch.nan)
     sure = closeness >= closeness.nanmedian(0).values.clamp(max=SURE)
     plain = replace(seeds_of([view]), typicality=None)

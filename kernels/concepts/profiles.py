@@ -16,14 +16,14 @@ from ..pictures import squares
 from ..progress import Observer, Progress, unobserved
 from ..workers import ALONE
 from .backend import Backend
-from .concept import Concept
+from .concept import Concept, Vectors
 from .course import Snapshots, digest
 from .denoiser import Denoiser
 from .examples import Examples, whole_pictures
 from .prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
 from .scoring import Scorer
 from .settings import FAST, Settings
-from .training import State, Trainer
+from .training import State, Trainer, mean_in
 
 SKETCHES, STEPS = 24, 20
 # Heavy noise leaves only what kind of thing a picture shows.
@@ -42,6 +42,7 @@ class Profiler:
     observe: Observer
     keys: list[str] = field(default_factory=list)  # of its snapshots
     passes: tuple[int, int] = (0, 0)  # forward and backward
+    sketches: list[Vectors] = field(default_factory=list)  # the columns of its last answer
 
     def __call__(self, pictures: Sequence[Tensor]) -> Tensor:
         backend = self.backend
@@ -55,6 +56,7 @@ class Profiler:
             with backend.loaded(gradients=True):
                 state = self._measure(examples, key, state)
         self.passes = tuple(state["passes"].tolist())
+        self.sketches = [mean_in(state, k, backend.widths) for k in range(state["losses"].shape[1])]
         return profiles(state["losses"])
 
     def _measure(self, examples: Examples, key: str, state: State) -> State:

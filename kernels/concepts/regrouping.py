@@ -26,20 +26,15 @@ MOST_SCORED = 100  # pictures, so that a large set costs little more than a smal
 def with_shared_strays(views: Sequence[Grouping]) -> list[Grouping]:
     """A stray in one view is left out of all, unless that would leave a group with nothing."""
     stray = torch.stack([view.groups < 0 for view in views]).any(0)
-    for own in map(members, views):
+    for own in (view.members for view in views):
         stray &= ~own[:, ~own[~stray].any(0).bool()].any(1).bool()
     placed = (view.groups.where(view.groups >= 0, view.closeness.argmax(1)) for view in views)
     pairs = zip(views, placed, strict=True)
     return [replace(view, groups=groups.masked_fill(stray, -1)) for view, groups in pairs]
 
 
-def members(view: Grouping) -> Tensor:
-    """[N, K], with 1 for each picture's group."""
-    return (view.groups[:, None] == torch.arange(view.closeness.shape[1])).float()
-
-
 def prior_from(view: Grouping) -> Tensor:
-    own = members(view)
+    own = view.members
     likely = (view.closeness.float() + own).clamp(min=UNLIKELY)
     best = likely.topk(min(CANDIDATES, likely.shape[1])).indices
     kept = torch.zeros_like(likely).scatter(1, best, likely.gather(1, best))

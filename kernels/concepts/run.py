@@ -146,13 +146,13 @@ class Run:
 
     def _new_concepts(self) -> tuple[Concept, ...]:
         seeds, given, backend = self.seeds, self.settings.words, self.denoiser.backend
-        words = list(seeds.words)
+        starts = list(seeds.starts)
         if len(given) == 1:
-            words = [given[0] if k in self.rivals[0] else words[k] for k in range(len(seeds.roles))]
+            starts = [given[0] if k in self.rivals[0] else own for k, own in enumerate(starts)]
         elif given:
             for concept, word in zip(*self._matched(given), strict=True):
-                words[concept] = given[word]
-        return first_concepts(backend, seeds.roles, words, self.settings)
+                starts[concept] = given[word]
+        return first_concepts(backend, seeds.roles, starts, self.settings)
 
     def _matched(self, words: Sequence[str]) -> tuple[Sequence[int], Sequence[int]]:
         """Concepts and their words, one to one. Without groups, any word is as good as another."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 import torch.nn.functional as F
@@ -15,12 +16,14 @@ from ..progress import Observer
 from .backend import Backend
 from .concept import Concept, ConceptSet, Role, Source, Vectors, rivals_among
 from .examples import Frame, sightings
-from .grouping import Grouping, Opinion, find_parts, group_pictures
+from .grouping import Grouping, find_parts, group_pictures
 from .naming import starting_words
 from .profiles import Profiler
 from .prompts import GENERIC_WORD
-from .regrouping import members, prior_from, strongest, with_shared_strays
+from .regrouping import prior_from, strongest, with_shared_strays
 from .settings import Settings
+
+Start = str | Vectors  # where a concept begins: at a word, at "" for random, or at a sketch
 
 RANDOM_SPREAD = 0.02  # of a new token's coordinates, as transformers draws them
 EVEN_WEIGHT = 0.2  # where the paper's code starts every weight
@@ -33,7 +36,7 @@ class Seeds:
     """What is known of K concepts in E examples before they are trained."""
 
     roles: Sequence[Role]
-    words: Sequence[str]  # where each concept starts; "" is at random
+    starts: Sequence[Start]
     weights: Tensor | None = None  # [E, K], for sparse training to begin with
     prior: Tensor | None = None  # [E, K], see regrouping.py; without one the weights are final
     unplaced: Tensor | None = None  # bool [E]: those that the concepts have yet to sort
@@ -63,23 +66,32 @@ def _from_features(
     features: Loadable[Extractor],
     pictures: Sequence[Tensor],
     settings: Settings,
-    opinion: Opinion | None,
+    opinion: Profiler | None,
     observe: Observer,
 ) -> Seeds:
+    def starts(
+        shown: Sequence[Tensor], groups: Tensor, role: Role, favourites: Tensor | None
+    ) -> Sequence[Start]:
+        """From the generic word, training now and then settles on a concept that draws anything."""
+        placed = [picture for picture, group in zip(shown, groups, strict=True) if group >= 0]
+        if words := starting_words(features, placed, groups[groups >= 0], role, observe):
+            return words
+        if opinion is not None and favourites is not None:
+            return [opinion.sketches[index] for index in favourites]
+        return [GENERIC_WORD] * (int(groups.max()) + 1)
+
     if settings.find == "parts":
         found = find_parts(features, pictures, settings.num_concepts, observe, opinion)
         masks = (255 * found.masks).round().to(torch.uint8)
         seen = sightings(masks)
         cuts = [Frame.around(masks[n, k]).picture(pictures[n]) for n, k in seen.tolist()]
-        words = _words(features, cuts, seen[:, 1], "part", observe)
-        return replace(seeds_of_parts(masks, found.typicality), words=words)
+        seeds = seeds_of_parts(masks, found.typicality)
+        return replace(seeds, starts=starts(cuts, seen[:, 1], "part", found.favourites))
     views = group_pictures(
         features, pictures, settings.roles, settings.num_concepts, settings.looks, observe, opinion
     )
-    words = [
-        w for view in views for w in _words(features, pictures, view.groups, view.role, observe)
-    ]
-    return replace(seeds_of(views), words=words)
+    each = (starts(pictures, view.groups, view.role, view.favourites) for view in views)
+    return replace(seeds_of(views), starts=list(chain(*each)))
 
 
 def seeds_of(views: Sequence[Grouping]) -> Seeds:
@@ -90,7 +102,7 @@ def seeds_of(views: Sequence[Grouping]) -> Seeds:
     views = with_shared_strays(views)
     roles = [view.role for view in views for _ in view.closeness.T]
     prior = torch.cat([prior_from(view) for view in views], dim=1)
-    weights = torch.cat([members(view) for view in views], dim=1)
+    weights = torch.cat([view.members for view in views], dim=1)
     typicality = torch.cat([view.typicality for view in views], dim=1)
     return Seeds(roles, [GENERIC_WORD] * len(roles), weights, prior, typicality=typicality)
 
@@ -132,26 +144,27 @@ def in_role(start: ConceptSet, settings: Settings) -> ConceptSet:
 
 
 def first_concepts(
-    backend: Backend, roles: Sequence[Role], words: Sequence[str], settings: Settings
+    backend: Backend, roles: Sequence[Role], starts: Sequence[Start], settings: Settings
 ) -> tuple[Concept, ...]:
     generator = generator_for(settings.seed, "start")
 
-    def start(word: str) -> Vectors:
+    def vectors_at(start: Start) -> Vectors:
         def scatter(count: int, width: int) -> Tensor:
             return RANDOM_SPREAD * torch.randn(count, width, generator=generator)
 
-        if not word:
+        if not start:
             return {key: scatter(settings.vectors, width) for key, width in backend.widths.items()}
+        given = backend.word_vectors(start) if isinstance(start, str) else start
         vectors = {
             key: tokens[torch.arange(max(settings.vectors, len(tokens))) % len(tokens)]
-            for key, tokens in backend.word_vectors(word).items()
+            for key, tokens in given.items()
         }
         if settings.method == "fast":
             return vectors
         # Concepts that all see every picture would stay twins if they began as twins.
         return {key: v + scatter(*v.shape).to(v) / 10 for key, v in vectors.items()}
 
-    return tuple(Concept(f"c{k + 1}", start(words[k]), role) for k, role in enumerate(roles))
+    return tuple(Concept(f"c{k + 1}", vectors_at(starts[k]), role) for k, role in enumerate(roles))
 
 
 def even_weights(pictures: int, concepts: int, settings: Settings) -> Tensor:
@@ -179,15 +192,3 @@ def _edited_out(rows: Tensor, start: ConceptSet) -> Tensor:
 
 def _unknown(roles: Sequence[Role]) -> Seeds:
     return Seeds(roles, [""] * len(roles))
-
-
-def _words(
-    features: Loadable[Extractor],
-    pictures: Sequence[Tensor],
-    groups: Tensor,
-    role: Role,
-    observe: Observer,
-) -> list[str]:
-    placed = [picture for picture, group in zip(pictures, groups, strict=True) if group >= 0]
-    read = starting_words(features, placed, groups[groups >= 0], role, observe)
-    return read or [GENERIC_WORD] * (int(groups.max()) + 1)

@@ -1,6 +1,6 @@
 """Algorithm 1's loop. One trainer serves every recipe."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -176,6 +176,11 @@ class Trainer:
             for key, vectors in current.items():
                 vectors *= (longest[key] / vectors.norm(dim=1, keepdim=True)).clamp(max=1)
                 mean[key].lerp_(vectors, share)
+
+
+def mean_in(state: State, concept: int, encoders: Iterable[str]) -> Vectors:
+    """One of the `concepts` of the trainer that the state is of."""
+    return {key: state[f"mean.{concept}.{key}"] for key in encoders}
 
 
 def onto_simplex(rows: Tensor) -> Tensor:

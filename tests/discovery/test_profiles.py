@@ -10,6 +10,7 @@ from second_device import second_device
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.resident import Resident
+from concept_discovery.benchmarks._garment_sets import drawn_garments
 from concept_discovery.benchmarks._grouped import rightly_grouped
 from concept_discovery.demo.model import load_checkpoint
 from concept_discovery.demo.scenes import scenes
@@ -62,6 +63,20 @@ def test_the_model_mends_the_groups_and_its_passes_are_counted(run, garments, mo
     more = {kind: asked.evaluations[kind] - count for kind, count in unasked.evaluations.items()}
     assert more["backward"] == 15 * profiles.STEPS
     assert more["forward"] >= 15 * profiles.STEPS + 14 * 15 * profiles.DRAWS
+
+
+def test_concepts_begin_at_their_kind_unless_words_are_given(demo, run, garments, monkeypatch):
+    monkeypatch.setattr(starting, "STEPS_FOR_OPINION", 0)
+    options = {"pictures": list(garments.pictures), "num_concepts": 3, "features": dinov2}
+    found = run(**options, steps=1, vectors=2).concepts
+    assert [len(concept.vectors["l"]) for concept in found.concepts] == [2] * 3
+    found = run(**options, steps=1).concepts
+    assert (
+        drawn_garments(demo, found, 8).mode().values.sort().values.equal(garments.garments.unique())
+    )
+    for concept in run(**options, steps=1, words=("coat",)).concepts.concepts:
+        expected = ComfyBackend(*demo).word_vectors("coat")
+        torch.testing.assert_close(concept.vectors, expected, atol=0.01, rtol=0)
 
 
 @pytest.mark.usefixtures("brief")

@@ -5,13 +5,16 @@ without any. Moving single pictures afterwards cannot mend that.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .view import View
+from ..concept import Role
+from .partitions import Partition
+from .view import Grouping, View
 
 Opinion = Callable[[Sequence[Tensor]], Tensor]  # to points [N, F], as an extractor gives
 
@@ -23,6 +26,19 @@ AGREEMENT, CLEARER_BY, OVERLAP = (0.3, 0.5), (0.03, 0.1), (0.45, 0.6)
 GREATEST_SAY = 0.75
 
 
+class Advised(View):
+    """A view that knows an opinion's `answers` [N, S], and so which of them each group favours."""
+
+    def __init__(self, role: Role, points: Tensor, most: int, answers: Tensor) -> None:
+        super().__init__(role, points, most)
+        self.answers = answers
+
+    def grouping(self, count: int) -> Grouping:
+        found = super().grouping(count)
+        favourites = ((found.members * found.typicality).T @ self.answers).argmax(1)
+        return replace(found, favourites=favourites)
+
+
 def reconsidered(
     view: View, count: int, picture: Callable[[int], Tensor], opinion: Opinion | None
 ) -> View:
@@ -32,11 +48,12 @@ def reconsidered(
     asked = view.in_sampling_order(count)[: max(MOST_ASKED, ASKED_EACH * count)]
     answers = opinion([picture(index) for index in asked.tolist()])
     own, other = (View(view.role, points, count) for points in (view.points[asked], answers))
-    if not (say := _say(own, other, count)):
+    if not (agrees := _agreement(own, other, count)):
         return view
+    say = GREATEST_SAY * agrees * _need(own.partition(count), other.partition(count))
     spread = F.normalize(view.spread(answers, asked))
     joined = [(1 - say) ** 0.5 * _standard(view.points), say**0.5 * _standard(spread)]
-    return View(view.role, torch.cat(joined, dim=1), count)
+    return Advised(view.role, torch.cat(joined, dim=1) if say else view.points, count, spread)
 
 
 def _in_doubt(view: View, count: int) -> bool:
@@ -44,15 +61,17 @@ def _in_doubt(view: View, count: int) -> bool:
     return enough and view.partition(count).clarity < CLEAR
 
 
-def _say(own: View, other: View, count: int) -> float:
-    """It must see the same likenesses, and also clearer groups unless our own run together."""
+def _agreement(own: View, other: View, count: int) -> float:
+    """From 0 to 1: how far the opinion sees the same likenesses."""
     if other.different < LEAST_EACH * count:  # it can hardly tell the pictures apart
         return 0.0
     distances = torch.stack([F.pdist(own.points), F.pdist(other.points)]).square()
-    agrees = _between(float(distances.corrcoef()[0, 1].nan_to_num()), AGREEMENT)
-    ours, theirs = own.partition(count), other.partition(count)
-    clearer = _between(theirs.clarity - ours.clarity, CLEARER_BY)
-    return GREATEST_SAY * agrees * max(clearer, _between(ours.overlap, OVERLAP))
+    return _between(float(distances.corrcoef()[0, 1].nan_to_num()), AGREEMENT)
+
+
+def _need(ours: Partition, theirs: Partition) -> float:
+    """From 0 to 1: how far its groups are clearer, or our own run together."""
+    return max(_between(theirs.clarity - ours.clarity, CLEARER_BY), _between(ours.overlap, OVERLAP))
 
 
 def _between(value: float, bounds: tuple[float, float]) -> float:

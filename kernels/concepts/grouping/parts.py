@@ -24,6 +24,7 @@ MARGIN = 1.15  # a cut-out's side, over the longer side of its thing
 class Parts(NamedTuple):
     masks: Tensor  # [N, K, 64, 64] of 0 and 1 over each picture's central square; no two overlap
     typicality: Tensor  # [N, K], see `Grouping`; 0 where a picture does not show the part
+    favourites: Tensor | None  # see `Grouping`
 
 
 def find_parts(
@@ -98,8 +99,9 @@ def _by_picture(regions: Tensor, things: Grouping) -> Parts:
     counts, parts = regions.amax((1, 2)).tolist(), torch.arange(things.closeness.shape[1])
     own_parts = zip(things.groups.split(counts), regions, strict=True)
     labels = torch.stack([F.pad(own, (1, 0), value=-1)[each] for own, each in own_parts])
-    typical = (things.typicality * (things.groups[:, None] == parts)).split(counts)
+    typical = (things.typicality * things.members).split(counts)
     return Parts(
         (labels[:, None] == parts[:, None, None]).float(),
         torch.stack([F.pad(own, (0, 0, 0, 1)).amax(0) for own in typical]),
+        things.favourites,
     )

@@ -37,7 +37,7 @@ def group_pictures(
         index = roles.index("subject")
         views[index] = reconsidered(views[index], counts[index], pictures.__getitem__, opinion)
         counts = share_out(views, count, looks)
-    return list(map(View.grouping, views, counts))
+    return [view.grouping(count) for view, count in zip(views, counts, strict=True)]
 
 
 def share_out(views: Sequence[View], count: int, looks: int = 0) -> list[int]:

@@ -29,6 +29,12 @@ class Grouping:
     groups: Tensor  # long [N]; -1 for a stray picture
     closeness: Tensor  # [N, K], rows sum to 1: each picture's membership, judged by the others
     typicality: Tensor  # [N, K], up to 1: how good an example of each group a picture would be
+    favourites: Tensor | None = None  # long [K]: the column of an opinion that each is highest in
+
+    @property
+    def members(self) -> Tensor:
+        """[N, K], with 1 for each picture's group."""
+        return (self.groups[:, None] == torch.arange(self.closeness.shape[1])).float()
 
 
 class View:
