@@ -17,7 +17,7 @@ from .backend import Backend
 from .concept import ConceptSet, Source
 from .course import NoSnapshots, Snapshots
 from .denoiser import Denoiser, cost
-from .examples import cut_outs, whole_pictures
+from .examples import cut_outs, sightings, whole_pictures
 from .profiles import Profiler
 from .run import Run
 from .settings import Settings
@@ -104,7 +104,9 @@ def train(
         examples = whole_pictures(backend, pictures, settings.flips, observe)
     else:
         examples = cut_outs(backend, pictures, seeds.masks, settings.flips, observe)
-    examples = examples.with_typicality(seeds.typicality, seeds.masks)
+    if seeds.typicality is not None:
+        shown = slice(None) if seeds.masks is None else sightings(seeds.masks)[:, 0]
+        examples = replace(examples, typicality=seeds.typicality[shown])
     with backend.loaded(gradients=True):
         denoiser = Denoiser(backend, *seeds.passes)
         run = Run(denoiser, examples, sources, seeds, settings, start, workers, observe)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 import torch
+from torch import Tensor
 
 from ..errors import UserError
 from ..limits import CONCEPTS
@@ -43,18 +44,21 @@ def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
     CONCEPTS.check(len(first.concepts) + len(second.concepts), "The merged set")
     taken = {*first.names, *second.names}
     free_names = {name: unused_name(name, taken) for name in second.names if name in first.names}
-    typicality = [
-        torch.ones_like(each.weights) if each.typicality is None else each.typicality
-        for each in (first, second)
-    ]
     return ConceptSet(
         first.family,
         first.concepts + renamed(second, free_names).concepts,
         first.pictures + second.pictures,
         torch.block_diag(first.weights, second.weights),
         {key: value for key, value in first.settings.items() if second.settings.get(key) == value},
-        typicality=torch.block_diag(*typicality),
+        typicality=_merged_typicality(first, second),
     )
+
+
+def _merged_typicality(*sets: ConceptSet) -> Tensor | None:
+    if all(each.typicality is None for each in sets):
+        return None
+    own = (torch.ones_like(s.weights) if s.typicality is None else s.typicality for s in sets)
+    return torch.block_diag(*own)
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

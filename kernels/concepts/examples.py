@@ -27,18 +27,14 @@ class Examples:
     masks: Tensor | None = None  # [E, flips, 1, H, W]: how much the loss counts, with a mean of 1
     typicality: Tensor | None = None  # [E, K]: how often each is drawn, if not all equally
 
-    def shuffled(self, rows: Tensor, concept: int, generator: torch.Generator) -> Tensor:
-        """Some rows in a random order, in which those typical of the concept tend to come first."""
+    def drawn(self, rows: Tensor, count: int, held: Tensor, generator: torch.Generator) -> Tensor:
+        """Some of the rows at random. `held` is bool [E, K]: the concepts that each one trains."""
+        rows = rows[torch.randperm(len(rows), generator=generator)]
         if self.typicality is None:
-            return rows[torch.randperm(len(rows), generator=generator)]
-        chances = self.typicality[rows, concept].clamp(min=RAREST)
-        return rows[chances.multinomial(len(rows), generator=generator)]
-
-    def with_typicality(self, of_pictures: Tensor | None, masks: Tensor | None) -> "Examples":
-        """From that of the pictures [N, K]. If there are `masks`, the examples are sightings."""
-        if of_pictures is None or masks is None:
-            return replace(self, typicality=of_pictures)
-        return replace(self, typicality=of_pictures[sightings(masks)[:, 0]])
+            return rows[torch.arange(count) % len(rows)]
+        chances = self.typicality[rows].where(held[rows], 1).amin(1).clamp(min=RAREST)
+        marks = (torch.arange(count) + torch.rand((), generator=generator)) / count
+        return rows[torch.searchsorted(chances.cumsum(0)[:-1], marks * chances.sum())]
 
 
 def whole_pictures(

@@ -56,14 +56,8 @@ def draw_batch(
     """Random pictures, flips and noise, and one of each concept's `templates`."""
     sparse, weights = recipe.weights == "fixed", weights.detach().cpu()
     needed = weights > 0 if sparse else torch.ones(weights.shape, dtype=torch.bool)
-    columns = needed.T if sparse else needed.T[:1]
-    pools = [
-        examples.shuffled(own.nonzero()[:, 0], k, generator)
-        for k, own in enumerate(columns)
-        if own.any()
-    ]
-    turns = torch.arange(recipe.pictures)
-    pictures = torch.cat([pool[turns % len(pool)] for pool in pools])
+    pools = [row.nonzero()[:, 0] for row in (needed.T if sparse else needed.T[:1]) if row.any()]
+    pictures = torch.cat([examples.drawn(own, recipe.pictures, needed, generator) for own in pools])
     levels = torch.cat([stratified(recipe.pictures, *recipe.levels, generator) for _ in pools])
     flips = torch.randint(examples.latents.shape[1], pictures.shape, generator=generator)
     clean = examples.latents[pictures, flips]

@@ -47,7 +47,7 @@ class Run:
         self.scorer = Scorer(self.denoiser, latents, self.settings.seed, self.workers, self.observe)
         self.rivals = rivals_among(self.seeds.roles)
         self.templates = templates_for(self.seeds.roles, self.settings.templates)
-        # Stands for everything that a step depends on, apart from the state it begins in.
+        # Stands for everything that a step depends on, apart from its seeds and its state.
         self.lineage = digest(
             backend.fingerprint(),
             backend.resolution,

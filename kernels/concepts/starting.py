@@ -69,10 +69,10 @@ def _from_features(
     opinion: Profiler | None,
     observe: Observer,
 ) -> Seeds:
-    def starts(
+    def beginnings(
         shown: Sequence[Tensor], groups: Tensor, role: Role, favourites: Tensor | None
     ) -> Sequence[Start]:
-        """From the generic word, training now and then settles on a concept that draws anything."""
+        """The generic word is the last resort: from it, a concept may end up drawing anything."""
         placed = [picture for picture, group in zip(shown, groups, strict=True) if group >= 0]
         if words := starting_words(features, placed, groups[groups >= 0], role, observe):
             return words
@@ -86,11 +86,11 @@ def _from_features(
         seen = sightings(masks)
         cuts = [Frame.around(masks[n, k]).picture(pictures[n]) for n, k in seen.tolist()]
         seeds = seeds_of_parts(masks, found.typicality)
-        return replace(seeds, starts=starts(cuts, seen[:, 1], "part", found.favourites))
+        return replace(seeds, starts=beginnings(cuts, seen[:, 1], "part", found.favourites))
     views = group_pictures(
         features, pictures, settings.roles, settings.num_concepts, settings.looks, observe, opinion
     )
-    each = (starts(pictures, view.groups, view.role, view.favourites) for view in views)
+    each = (beginnings(pictures, view.groups, view.role, view.favourites) for view in views)
     return replace(seeds_of(views), starts=list(chain(*each)))
 
 
@@ -119,14 +119,15 @@ def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings)
     if settings.method == "paper":
         return _unknown(roles)
     if "part" not in roles:
-        rows = _recalled(start.weights, start, sources, 0.0)
+        rows = _recalled(start.weights, start, sources)
         weights = strongest(rows, rivals_among(roles)) * ~_edited_out(rows, start)[:, None]
         known = {picture.identity for picture in start.pictures}
         unplaced = torch.tensor([s.identity not in known for s in sources]) | ~weights.any()
         seeds = replace(_unknown(roles), weights=weights, unplaced=unplaced)
         if start.typicality is None:
             return seeds
-        return replace(seeds, typicality=_recalled(start.typicality, start, sources, 1.0))
+        typicality = _recalled(start.typicality, start, sources)
+        return replace(seeds, typicality=typicality.masked_fill(unplaced[:, None], 1))
     same = [each.identity for each in sources] == [each.identity for each in start.pictures]
     if start.masks is None or not same:
         raise UserError(
@@ -171,12 +172,12 @@ def even_weights(pictures: int, concepts: int, settings: Settings) -> Tensor:
     return torch.full((pictures, concepts), 1 / concepts if settings.sum_to_one else EVEN_WEIGHT)
 
 
-def _recalled(values: Tensor, start: ConceptSet, sources: Sequence[Source], new: float) -> Tensor:
-    """Each source's row of `values`, which are of the set's own pictures. Others have `new`."""
+def _recalled(values: Tensor, start: ConceptSet, sources: Sequence[Source]) -> Tensor:
+    """Each source's row of `values`, which are of the set's own pictures. Others have zeros."""
     known = defaultdict(list)
     for picture, row in zip(start.pictures, values, strict=True):
         known[picture.identity].append(row)
-    unseen = [torch.full(values.shape[1:], new)]
+    unseen = [torch.zeros(values.shape[1:])]
     return torch.stack([torch.stack(known.get(s.identity, unseen)).amax(0) for s in sources])
 
 

@@ -64,6 +64,7 @@ def test_typicality_follows_its_concepts_through_a_merge_and_an_edit():
     first = replace(discovered("a", "b"), typicality=torch.tensor([[1.0, 0.5], [0.25, 1.0]]))
     kept = edit(merge(first, discovered("c", pictures=1)), keep="c, b")
     assert kept.typicality.tolist() == [[0, 0.5], [0, 1], [1, 0]]
+    assert merge(discovered("a"), discovered("b")).typicality is None
 
 
 def test_two_painters_merge_and_each_keeps_its_pictures():

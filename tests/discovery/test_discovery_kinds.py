@@ -75,17 +75,17 @@ def test_a_stray_picture_has_no_effect_on_any_concept(demo, two_kinds, monkeypat
     )
 
 
-def test_an_example_comes_first_as_often_as_it_is_typical_of_the_concept():
-    typicality = torch.tensor([[1.0, 1.0], [1.0, 1.0], [1.0, 0.25], [1.0, 0.0]])
-    examples, generator = (
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_an_example_is_drawn_as_often_as_it_is_typical_of_all_that_it_trains(count):
+    typicality = torch.tensor([[1, 1, 1], [1, 1, 0], [1, 0.25, 1], [0, 1, 1]])
+    examples, held = (
         Examples(torch.empty(4), torch.empty(4), None, typicality),
-        generator_for(0),
+        torch.tensor([[1, 1, 0]] * 4).bool(),
     )
-    first = torch.stack(
-        [examples.shuffled(torch.arange(1, 4), 1, generator)[0] for _ in range(4000)]
-    )
+    rows, generator = torch.arange(1, 4), generator_for(0)
+    drawn = torch.cat([examples.drawn(rows, count, held, generator) for _ in range(4000 // count)])
     chances = torch.tensor([0, 1, 0.25, RAREST])
-    torch.testing.assert_close(first.bincount() / 4000, chances / chances.sum(), atol=0.015, rtol=0)
+    torch.testing.assert_close(drawn.bincount() / 4000, chances / chances.sum(), atol=0.015, rtol=0)
 
 
 def test_untypical_pictures_do_not_shape_a_concept_also_when_it_is_trained_further(demo, two_kinds):
@@ -109,6 +109,8 @@ def test_a_new_picture_is_fully_typical(demo, two_kinds):
     start = trained(demo, pictures[:2], seeds).concepts
     further = continuing(start, sources_of(pictures[2::-1]), Settings())
     assert further.typicality.tolist() == [[1], [0.25], [0.5]]
+    placed_anew = continuing(replace(start, weights=0 * start.weights), start.pictures, Settings())
+    assert placed_anew.typicality.eq(1).all()
 
 
 def test_only_the_most_doubtful_pictures_of_a_large_set_are_scored(demo, two_kinds, monkeypatch):

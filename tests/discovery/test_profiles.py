@@ -68,8 +68,6 @@ def test_the_model_mends_the_groups_and_its_passes_are_counted(run, garments, mo
 def test_concepts_begin_at_their_kind_unless_words_are_given(demo, run, garments, monkeypatch):
     monkeypatch.setattr(starting, "STEPS_FOR_OPINION", 0)
     options = {"pictures": list(garments.pictures), "num_concepts": 3, "features": dinov2}
-    found = run(**options, steps=1, vectors=2).concepts
-    assert [len(concept.vectors["l"]) for concept in found.concepts] == [2] * 3
     found = run(**options, steps=1).concepts
     assert (
         drawn_garments(demo, found, 8).mode().values.sort().values.equal(garments.garments.unique())

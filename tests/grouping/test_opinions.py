@@ -61,6 +61,7 @@ def test_each_group_favours_the_answer_that_its_pictures_are_highest_in():
     assert heard(points, answers.roll(5, 1), 3)[0].favourites.tolist() == [5, 6, 7]
     unrelated = around(torch.eye(3, 20), torch.arange(24) // 8, 0.05)
     assert heard(points, unrelated, 3)[0].favourites is None
+    assert heard(points, answers[:, :2], 3)[0].favourites is None
 
 
 def test_no_opinion_is_asked_of_clear_groups_or_of_few_pictures():

@@ -35,6 +35,8 @@ class Advised(View):
 
     def grouping(self, count: int) -> Grouping:
         found = super().grouping(count)
+        if count > self.answers.shape[1]:  # some groups have no column of their own
+            return found
         favourites = ((found.members * found.typicality).T @ self.answers).argmax(1)
         return replace(found, favourites=favourites)
 

@@ -46,8 +46,8 @@ class Splitter:
             groups = _cut(_average_linkage(self.similarity), count)
         else:
             groups, linked = self._spectral(count), self._linked(count)
-            to_beat = min(CLEAN, self._overlap(groups) - CLEANER_BY)
-            if linked is not None and self._overlap(linked) < to_beat:
+            to_beat = min(CLEAN, _overlap(self._means(groups)) - CLEANER_BY)
+            if linked is not None and _overlap(self._means(linked)) < to_beat:
                 groups = linked
         return self.judged(groups)
 
@@ -66,8 +66,9 @@ class Splitter:
         squared = 1 - _others(self.similarity)
         tightness = 1 - float(squared[together].mean().nan_to_num() / squared[~together].mean())
         fit = (by_rank + by_value) / 2 + TIGHTNESS_WEIGHT * tightness
-        score = fit - SMALL_GROUP_COST / self._smallest(groups)
-        return Partition(groups, by_value, self._overlap(groups), fit, score)
+        means = self._means(groups)
+        score = fit - SMALL_GROUP_COST / self._smallest(groups.bincount(), means.diag())
+        return Partition(groups, by_value, _overlap(means), fit, score)
 
     def _spectral(self, count: int) -> Tensor:
         """Ng, Jordan and Weiss (2001), with Ward's method for k-means so that nothing is random."""
@@ -105,17 +106,16 @@ class Splitter:
         sums = members.T @ self.similarity @ members - sizes.diag()
         return sums / (sizes.outer(sizes) - sizes.diag()).clamp(min=1)
 
-    def _overlap(self, groups: Tensor) -> float:
-        """For the two groups that are most alike: their similarity, over that within them."""
-        means = self._means(groups)
-        within = means.diag().clamp(min=FAINT)
-        return float(pairs(means / within.outer(within).sqrt()).max())
-
-    def _smallest(self, groups: Tensor) -> float:
+    def _smallest(self, sizes: Tensor, within: Tensor) -> float:
         """The size of the smallest group. Pictures with little in common count as fewer."""
         usual_best = _others(self.similarity).amax(1).median().clamp(min=FAINT)
-        bond = (self._means(groups).diag() / (LOOSE * usual_best)).clamp(0, 1)
-        return float((1 + bond * (groups.bincount() - 1)).min())
+        return float((1 + (within / (LOOSE * usual_best)).clamp(0, 1) * (sizes - 1)).min())
+
+
+def _overlap(means: Tensor) -> float:
+    """For the two groups that are most alike: their similarity, over that within them."""
+    within = means.diag().clamp(min=FAINT)
+    return float(pairs(means / within.outer(within).sqrt()).max())
 
 
 def _correlation(together: Tensor, alike: Tensor) -> float:
