@@ -24,7 +24,8 @@ def blocks(backdrop, count=6):
 @pytest.mark.parametrize("backdrop", [(0.0, 0.0, 0.0), (1.0, 1.0, 1.0), (0.3, 0.7, 0.2)])
 def test_parts_are_found_on_any_plain_backdrop_and_are_empty_where_absent(pixels, backdrop):
     pictures, truth = blocks(backdrop)
-    masks = find_parts(pixels, pictures, 2).masks
+    masks, typicality, _ = find_parts(pixels, pictures, 2)
+    assert (typicality > 0).equal(masks.any((2, 3)).bool())
     assert matched_iou(masks, truth) > 0.9
     assert masks.any((2, 3)).sum(1).tolist() == [2, 1] * 3
     assert masks.sum(1).max() == 1

@@ -60,8 +60,8 @@ def test_a_loose_group_is_kept_although_a_large_one_could_be_halved(seed):
 
 def test_strays_with_little_in_common_do_not_add_to_the_number_of_groups():
     generator = torch.Generator().manual_seed(0)
-    kinds = [family(5, 1.0, generator) for _ in range(3)]
-    assert View("subject", torch.cat([*kinds, 1.2 * family(3, 0.65, generator)])).best_count() == 3
+    kinds = [family(5, 2.0, generator) for _ in range(3)]
+    assert View("subject", torch.cat([*kinds, 2.04 * family(3, 0.45, generator)])).best_count() == 3
 
 
 def test_a_run_of_near_copies_leaves_the_rest_of_its_group_in_training():
