@@ -53,7 +53,8 @@ def test_the_model_corrects_a_picture_that_the_features_were_unsure_of(demo, two
     mistaken = view(truth.clone())
     mistaken.groups[0] = 1 - truth[0]
     mistaken.closeness[0] = torch.tensor([0.4, 0.6] if truth[0] == 0 else [0.6, 0.4])
-    seeds = replace(seeds_of([mistaken]), starts=NAMES)
+    mistaken.typicality[0] = 0
+    seeds = seeds_of([mistaken])
     found = trained(demo, pictures, seeds, steps=course.REGROUP_AT[0] + 1).concepts
     assert found.training["weights"].equal(torch.eye(2)[truth])
     assert found.weights.argmax(1).equal(truth)
