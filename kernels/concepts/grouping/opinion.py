@@ -5,16 +5,14 @@ without any. Moving single pictures afterwards cannot mend that.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..concept import Role
 from .partitions import Partition
-from .view import Grouping, View
+from .view import View
 
 Opinion = Callable[[Sequence[Tensor]], Tensor]  # to points [N, F], as an extractor gives
 
@@ -26,25 +24,10 @@ AGREEMENT, CLEARER_BY, OVERLAP = (0.3, 0.5), (0.03, 0.1), (0.45, 0.6)
 GREATEST_SAY = 0.75
 
 
-class Advised(View):
-    """A view that knows an opinion's `answers` [N, S], and so which of them each group favours."""
-
-    def __init__(self, role: Role, points: Tensor, most: int, answers: Tensor) -> None:
-        super().__init__(role, points, most)
-        self.answers = answers
-
-    def grouping(self, count: int) -> Grouping:
-        found = super().grouping(count)
-        if count > self.answers.shape[1]:  # some groups have no column of their own
-            return found
-        favourites = ((found.members * found.typicality).T @ self.answers).argmax(1)
-        return replace(found, favourites=favourites)
-
-
 def reconsidered(
     view: View, count: int, picture: Callable[[int], Tensor], opinion: Opinion | None
 ) -> View:
-    """The view joined with the opinion, as far as that deserves a say."""
+    """The view joined with the opinion, as far as that deserves a say, and with its answers."""
     if opinion is None or not _in_doubt(view, count):
         return view
     asked = view.in_sampling_order(count)[: max(MOST_ASKED, ASKED_EACH * count)]
@@ -54,8 +37,11 @@ def reconsidered(
         return view
     say = GREATEST_SAY * agrees * _need(own.partition(count), other.partition(count))
     spread = F.normalize(view.spread(answers, asked))
-    joined = [(1 - say) ** 0.5 * _standard(view.points), say**0.5 * _standard(spread)]
-    return Advised(view.role, torch.cat(joined, dim=1) if say else view.points, count, spread)
+    if say:
+        joined = [(1 - say) ** 0.5 * _standard(view.points), say**0.5 * _standard(spread)]
+        view = View(view.role, torch.cat(joined, dim=1), count)
+    view.answers = spread
+    return view
 
 
 def _in_doubt(view: View, count: int) -> bool:

@@ -1,6 +1,6 @@
 """One way of seeing the pictures, by subject or by look, and the groups that it falls into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -52,6 +52,8 @@ class View:
         best = self._similarity.masked_fill(self._same, -torch.inf).amax(1).clamp(min=FAINT)
         self._usual_best = best[self._known].median()
         self._lonely = best < LONELY * self._usual_best
+        self.answers: Tensor | None = None  # [N, S]: those of a second opinion that agrees
+        self._cores: dict[int, tuple[Tensor, Tensor]] = {}
         self._splitters: dict[int, Splitter] = {}
         self._partitions: dict[int, Partition] = {}
 
@@ -80,10 +82,11 @@ class View:
             groups[self._misfits(members, labels, groups)] = -1
         order = (groups[:, None] == torch.arange(count)).int().argmax(0).argsort()
         renumbered = order.argsort()[groups].where(groups >= 0, -1)
-        typical = typicality(votes, self._known[members], labels)
-        return Grouping(
-            self.role, renumbered, closeness[:, order].float(), typical[:, order].float()
-        )
+        typical = typicality(votes, self._known[members], labels)[:, order].float()
+        found = Grouping(self.role, renumbered, closeness[:, order].float(), typical)
+        if self.answers is None or count > self.answers.shape[1]:  # not a column for each group
+            return found
+        return replace(found, favourites=((found.members * typical).T @ self.answers).argmax(1))
 
     def partition(self, count: int) -> Partition:
         """Of the pictures that are clustered."""
@@ -118,9 +121,11 @@ class View:
 
     def _core(self, count: int) -> tuple[Tensor, Tensor]:
         """The pictures that define the groups, as bool [M], and the group of each."""
-        members = self._members(count)
-        labels = trimmed(self._among(members), self.partition(count).groups)
-        return members.masked_scatter(members, labels >= 0), labels[labels >= 0]
+        if count not in self._cores:
+            members = self._members(count)
+            labels = trimmed(self._among(members), self.partition(count).groups)
+            self._cores[count] = members.masked_scatter(members, labels >= 0), labels[labels >= 0]
+        return self._cores[count]
 
     def _to_others(self, members: Tensor, labels: Tensor) -> Tensor:
         """Similarities [N, members], NaN for a picture's own unless it is alone in its group."""
