@@ -4,10 +4,12 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
+from safetensors.torch import load_file
 
 from concept_discovery.demo import garments
 from concept_discovery.demo.host import import_host
@@ -39,6 +41,30 @@ def demo(data):
 
     with torch.inference_mode():
         return load_checkpoint()
+
+
+@pytest.fixture
+def paging(monkeypatch):
+    """Turns paging on as the host's start-up does, less the native library, which needs CUDA.
+
+    Call it, and then load the checkpoint inside `second_device`.
+    """
+    import comfy.model_patcher
+
+    if not hasattr(comfy.model_patcher, "ModelPatcherDynamic"):
+        pytest.skip("This host does not page weights")
+
+    def turn_on():
+        for name, value in {
+            "comfy.model_patcher.CoreModelPatcher": comfy.model_patcher.ModelPatcherDynamic,
+            "comfy.memory_management.aimdo_enabled": True,
+            "comfy.utils.load_safetensors": lambda path: (load_file(path), {}),
+            "comfy_aimdo.host_buffer.HostBuffer": lambda *_: SimpleNamespace(size=0),
+            "comfy_aimdo.model_vbar.ModelVBAR": lambda *_: None,
+        }.items():
+            monkeypatch.setattr(name, value)
+
+    return turn_on
 
 
 @pytest.fixture(scope="module")

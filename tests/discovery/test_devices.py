@@ -1,15 +1,12 @@
 """Discovery on a device other than the CPU, under each way in which the host manages weights."""
 
-from types import SimpleNamespace
-
 import comfy.model_management
-import comfy.model_patcher
 import comfy.sd
 import nodes
 import pytest
 import torch
 from outcomes import assert_same
-from safetensors.torch import load_file
+from patches import with_lora
 from second_device import CPU, DEVICE, second_device, tensors
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
@@ -25,15 +22,6 @@ from concept_discovery.kernels.errors import UserError
 from concept_discovery.networks.extractors import load_extractor
 
 ROOMY, FRUGAL = Plan(64), Plan(4, checkpointing=True, text_on_cpu=True)
-
-
-def with_lora(model, clip):
-    """One that changes every cross-attention."""
-    model, generator = model.clone(), torch.Generator().manual_seed(0)
-    weights = {k: v for k, v in model.model.state_dict().items() if "attn2.to_v" in k}
-    changes = {k: (0.1 * torch.randn(v.shape, generator=generator),) for k, v in weights.items()}
-    assert model.add_patches(changes)
-    return model, clip
 
 
 def test_the_pretend_device_refuses_what_cuda_would():
@@ -109,25 +97,6 @@ def test_weights_that_the_host_would_stream_are_loaded_in_full():
         with streamed.loaded(gradients=True):
             assert {weight.device for weight in streamed.denoiser.parameters()} == {DEVICE}
         assert max(disagreement(measure(streamed), expected).values()) < 1e-5
-
-
-@pytest.fixture
-def paging(monkeypatch):
-    """Turns paging on as the host's start-up does, less the native library, which needs CUDA."""
-    if not hasattr(comfy.model_patcher, "ModelPatcherDynamic"):
-        pytest.skip("This host does not page weights")
-
-    def turn_on():
-        for name, value in {
-            "comfy.model_patcher.CoreModelPatcher": comfy.model_patcher.ModelPatcherDynamic,
-            "comfy.memory_management.aimdo_enabled": True,
-            "comfy.utils.load_safetensors": lambda path: (load_file(path), {}),
-            "comfy_aimdo.host_buffer.HostBuffer": lambda *_: SimpleNamespace(size=0),
-            "comfy_aimdo.model_vbar.ModelVBAR": lambda *_: None,
-        }.items():
-            monkeypatch.setattr(name, value)
-
-    return turn_on
 
 
 def test_paged_weights_are_trained_through_an_ordinary_copy(paging, data):
