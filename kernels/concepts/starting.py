@@ -12,6 +12,7 @@ from torch import Tensor
 from ..chance import generator_for
 from ..errors import UserError
 from ..features import Extractor, Loadable
+from ..identity import recognise, same_picture, signatures
 from ..progress import Observer
 from .backend import Backend
 from .concept import Concept, ConceptSet, Role, Source, Vectors, rivals_among
@@ -118,23 +119,34 @@ def continuing(start: ConceptSet, sources: Sequence[Source], settings: Settings)
     roles = start.roles
     if settings.method == "paper":
         return _unknown(roles)
-    if "part" not in roles:
-        rows = _recalled(start.weights, start, sources)
-        weights = strongest(rows, rivals_among(roles)) * ~_edited_out(rows, start)[:, None]
-        known = {picture.identity for picture in start.pictures}
-        unplaced = torch.tensor([s.identity not in known for s in sources]) | ~weights.any()
-        seeds = replace(_unknown(roles), weights=weights, unplaced=unplaced)
-        if start.typicality is None:
-            return seeds
-        typicality = _recalled(start.typicality, start, sources)
-        return replace(seeds, typicality=typicality.masked_fill(unplaced[:, None], 1))
-    same = [each.identity for each in sources] == [each.identity for each in start.pictures]
-    if start.masks is None or not same:
+    entries = _entries(start, sources)
+    if "part" in roles:
+        return _continuing_parts(start, entries)
+    rows = _recalled(start.weights, entries)
+    weights = strongest(rows, rivals_among(roles)) * ~_edited_out(rows, start)[:, None]
+    unplaced = torch.tensor([not own for own in entries]) | ~weights.any()
+    seeds = replace(_unknown(roles), weights=weights, unplaced=unplaced)
+    if start.typicality is None:
+        return seeds
+    typicality = _recalled(start.typicality, entries)
+    return replace(seeds, typicality=typicality.masked_fill(unplaced[:, None], 1))
+
+
+def _continuing_parts(start: ConceptSet, entries: Sequence[Sequence[int]]) -> Seeds:
+    if start.masks is None or not all(entries):
         raise UserError(
             "Parts can be trained further only on the pictures that they were found in, and not "
             "after a merge. Use those pictures, or unwire `concepts` to find the parts anew."
         )
-    return seeds_of_parts(start.masks, start.typicality)
+    rows = [number if number in own else own[0] for number, own in enumerate(entries)]
+    masks = start.masks[rows]
+    lost = set(sightings(start.masks)[:, 1].tolist()) - set(sightings(masks)[:, 1].tolist())
+    if lost:
+        raise UserError(
+            f"None of these pictures shows <{start.names[min(lost)]}>. Add those that it was "
+            "found in, or leave it out with Edit Concepts."
+        )
+    return seeds_of_parts(masks, None if start.typicality is None else start.typicality[rows])
 
 
 def in_role(start: ConceptSet, settings: Settings) -> ConceptSet:
@@ -172,13 +184,30 @@ def even_weights(pictures: int, concepts: int, settings: Settings) -> Tensor:
     return torch.full((pictures, concepts), 1 / concepts if settings.sum_to_one else EVEN_WEIGHT)
 
 
-def _recalled(values: Tensor, start: ConceptSet, sources: Sequence[Source]) -> Tensor:
+def _entries(start: ConceptSet, sources: Sequence[Source]) -> list[list[int]]:
+    """Where each source stands among the set's own pictures: nowhere, once, or several times.
+
+    A merged set lists a picture for each of its sets, which may have read it at different sizes.
+    Its name tells that from a near-duplicate, whose weights are not its own.
+    """
+    known = signatures(picture.thumbnail for picture in start.pictures)
+    copies, namesakes = defaultdict(list), defaultdict(list)
+    for index, first in enumerate(recognise(known, known)):
+        copies[first].append(index)
+        namesakes[start.pictures[index].name].append(index)
+
+    def all_of(nearest: int) -> list[int]:
+        others = sorted(set(namesakes[start.pictures[nearest].name]) - set(copies[nearest]))
+        return copies[nearest] + [n for n in others if same_picture(known[nearest], known[n])]
+
+    found = recognise(signatures(source.thumbnail for source in sources), known)
+    return [[] if nearest is None else all_of(nearest) for nearest in found]
+
+
+def _recalled(values: Tensor, entries: Sequence[list[int]]) -> Tensor:
     """Each source's row of `values`, which are of the set's own pictures. Others have zeros."""
-    known = defaultdict(list)
-    for picture, row in zip(start.pictures, values, strict=True):
-        known[picture.identity].append(row)
-    unseen = [torch.zeros(values.shape[1:])]
-    return torch.stack([torch.stack(known.get(s.identity, unseen)).amax(0) for s in sources])
+    unseen = torch.zeros(values.shape[1:])
+    return torch.stack([values[own].amax(0) if own else unseen for own in entries])
 
 
 def _edited_out(rows: Tensor, start: ConceptSet) -> Tensor:
