@@ -13,7 +13,7 @@ from torch import Tensor
 from ..kernels.concepts.concept import Concept, ConceptSet, Family, Vectors
 from ..kernels.errors import UserError
 from ..kernels.pickles import check_torch_reads_safely
-from .files import check_version, safe_name
+from .files import check_version, one_word
 
 SUFFIXES = (".safetensors", ".pt", ".bin")
 KEYS: Mapping[Family, Mapping[str, str]] = {
@@ -39,7 +39,7 @@ def read_embedding(path: Path) -> ConceptSet:
         _check_size(path.stat().st_size, path)
         found = _safetensors(path) if path.suffix.lower() == ".safetensors" else _pickled(path)
         family, vectors = _layout(found, path)
-        concept = Concept(safe_name(path.stem), checked_vectors(vectors, path))
+        concept = Concept(one_word(path.stem), checked_vectors(vectors, path))
     except UserError:
         raise
     except Exception as error:  # damaged data can make an unpickler raise anything

@@ -12,29 +12,52 @@ from itertools import count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from ..kernels.errors import UserError
+from .changes import signs_of_change
 
-LONGEST_NAME = 100  # bytes; two names and a suffix must fit in one file name
+# Both in UTF-16 units, as Windows counts. Under a ComfyUI root of 100, there is room for
+# models/embeddings/<set>/<set>_<concept>.safetensors with a number of four digits on each name.
+LONGEST_PATH, LONGEST_NAME = 259, 36
+LONGEST_NUMBER = len("_9999")
+LONGEST_FILE_NAME = 255  # bytes
 HIDDEN_FOLDERS = (".", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-WINDOWS_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
+WINDOWS_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)[\d¹²³]", re.IGNORECASE)
 
 
 def relative_path(text: str) -> PurePosixPath:
     """A typed path that stays below whichever folder it is joined to."""
     path = PureWindowsPath(text.strip().strip('"'))  # splits at both kinds of slash
-    if path.anchor or ".." in path.parts:
+    # Windows ignores the dots and spaces that end a name.
+    if path.anchor or not all(part.strip(". ") for part in path.parts):
         raise UserError(
             f"'{text}' leads outside ComfyUI's folders. Give a relative name without '..'."
         )
     return PurePosixPath(*path.parts)
 
 
+def one_word(text: str) -> str:
+    """Letters with their marks, digits, `-` and `_`. Any run of other characters becomes a `_`."""
+    word, on_a_letter = "", False
+    for character in unicodedata.normalize("NFC", text):
+        on_a_letter = character.isalnum() or (on_a_letter and _is_mark(character))
+        word += character if on_a_letter or character in "-_" else " "
+    if not (word := "_".join(word.split()).strip("_")):
+        raise UserError(f"The name '{text}' needs at least one letter or digit.")
+    return word
+
+
 def safe_name(text: str) -> str:
     """A file name that every system accepts and that `embedding:` reads as one word."""
-    name = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFC", text)).strip("_")
-    name = name.encode()[:LONGEST_NAME].decode(errors="ignore")
-    if not name:
-        raise UserError(f"The name '{text}' needs at least one letter or digit.")
+    name = _shortened(one_word(text), lambda name: _length(name) <= LONGEST_NAME)
     return f"{name}_" if WINDOWS_DEVICES.fullmatch(name) else name
+
+
+def fitting_stem(folder: Path, stem: str, suffix: str) -> str:
+    """For the copy of a user's file: its own stem, cut only where the path would be too long."""
+    room = max(LONGEST_NAME, LONGEST_PATH - LONGEST_NUMBER - _length(f"{folder}/{suffix}"))
+    most_bytes = LONGEST_FILE_NAME - LONGEST_NUMBER - len(os.fsencode(suffix))
+    return _shortened(
+        stem, lambda stem: _length(stem) <= room and len(os.fsencode(stem)) <= most_bytes
+    )
 
 
 def name_or(text: str, otherwise: str) -> str:
@@ -49,6 +72,18 @@ def numbered(name: str) -> Iterator[str]:
     """The name, and then what to try when it is taken."""
     yield name
     yield from (f"{name}_{number}" for number in count(2))
+
+
+def natural_key(name: str) -> tuple[str, str]:
+    """Sorts as file managers do, and alike on every system: 2 before 10, and é or E with e."""
+    letters = unicodedata.normalize("NFKD", name).casefold()
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+    def by_value(digits: re.Match[str]) -> str:
+        number = str(int(digits[0]))
+        return f"{len(number):03}{number}"
+
+    return re.sub(r"\d{1,999}", by_value, plain), name
 
 
 def visible_files(folder: Path, strict: bool = False) -> Iterator[Path]:
@@ -72,9 +107,9 @@ def visible_files(folder: Path, strict: bool = False) -> Iterator[Path]:
 
 
 def file_stamp(*paths: Path) -> str:
-    """Changes when any of the files is replaced, edited or renamed, without reading them."""
-    facts = [(path, (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+    """Changes when any of the files is replaced, edited or renamed, whatever its dates say."""
+    signs = [(path, signs_of_change(path, among=len(paths))) for path in paths]
+    return hashlib.sha256(repr(signs).encode()).hexdigest()
 
 
 def check_version(found: int, known: int, path: Path) -> None:
@@ -125,7 +160,26 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
+def _is_mark(character: str) -> bool:
+    """Such as the vowels of Hindi and Thai, which are no letters to `isalnum` or to `re`."""
+    return unicodedata.category(character).startswith("M")
+
+
+def _length(text: str) -> int:
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2
+
+
+def _shortened(name: str, fits: Callable[[str], bool]) -> str:
+    """A name that is cut ends in a digest of the whole, so that it stays unlike any other."""
+    if fits(name):
+        return name
+    ending = f"-{hashlib.sha256(ascii(name).encode()).hexdigest()[:6]}"
+    cuts = (at for at in range(min(len(name), LONGEST_PATH))[::-1] if not _is_mark(name[at]))
+    return next((name[:at] + ending for at in cuts if fits(name[:at] + ending)), ending)
+
+
 def _draft(path: Path) -> Path:
+    """As long as a safe name can be with its number: what fits in a draft fits afterwards too."""
     return path.with_name(f".{uuid.uuid4().hex}.partial")
 
 
