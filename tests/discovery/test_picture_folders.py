@@ -16,6 +16,7 @@ from pillow_heif import register_heif_opener
 from concept_discovery.formats.files import file_stamp, relative_path
 from concept_discovery.formats.picture_folders import find_folder, list_pictures
 from concept_discovery.formats.pictures import read_pictures
+from concept_discovery.formats.uploads import pictures_among
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.pictures import square
 
@@ -49,8 +50,43 @@ def test_an_empty_or_missing_folder_says_what_to_do(tmp_path):
         find_folder("holidy", [tmp_path])
 
 
+def test_numbered_pictures_are_in_the_order_of_their_numbers(tmp_path):
+    names = [f"{number}.jpg" for number in (1, 2, 10, 11, 100)]
+    for name in names:
+        (tmp_path / name).touch()
+    assert list(list_pictures(tmp_path)) == names
+
+
+def test_what_a_trainer_keeps_beside_a_picture_is_neither_read_nor_uploaded(tmp_path):
+    pictures = ["gas.png", "gas_mask.png", "masklabel.png", "sub/x.jpg"]
+    beside = ["gas-masklabel.png", "gas-condlabel.png", "gas.txt", "gas.caption", "gas.npz"]
+    beside += ["sub/x-MaskLabel.PNG", "sub/deleted-masklabel.webp", "sub/_controls/x.mask.webp"]
+    (tmp_path / "sub" / "_controls").mkdir(parents=True)
+    for name in pictures + beside:
+        (tmp_path / name).touch()
+    assert list(list_pictures(tmp_path)) == pictures_among(pictures + beside) == pictures
+
+
+@pytest.mark.parametrize("name", ["", " ", '""', ".", "./", ".\\"])
+def test_no_name_means_the_whole_input_folder(tmp_path, name):
+    (tmp_path / "holiday").mkdir()
+    with pytest.raises(UserError, match=r"No folder is named.*holds: holiday"):
+        find_folder(name, [tmp_path])
+
+
+@pytest.mark.parametrize("name", ["a sentence pasted by mistake " * 20, "a\0b"], ids=len)
+def test_a_name_that_no_folder_can_have_is_a_missing_folder(tmp_path, name):
+    with pytest.raises(UserError, match="There is no folder"):
+        find_folder(name, [tmp_path])
+
+
+def test_a_folder_from_a_mac_is_found_by_its_typed_accents(tmp_path):
+    (tmp_path / "cafe\u0301").mkdir()
+    assert find_folder("caf\xe9", [tmp_path]).samefile(tmp_path / "cafe\u0301")
+
+
 @pytest.mark.parametrize(
-    "name", ["..", "../x", "a/../../x", "/etc", r"C:\x", r"a\..\..", r"\\a\b", "C:x"]
+    "name", ["..", '".. "', "../x", "a/../../x", "/etc", r"C:\x", r"a\..\..", r"\\a\b", "C:x"]
 )
 def test_paths_that_leave_the_root_are_refused(name):
     with pytest.raises(UserError, match="outside"):
