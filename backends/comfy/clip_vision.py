@@ -1,7 +1,9 @@
 """The host's CLIP_VISION as a feature extractor."""
 
 import math
+from copy import deepcopy
 
+import comfy.model_management as memory
 import torch
 from comfy.clip_vision import ClipVisionModel
 from torch import Tensor
@@ -44,7 +46,12 @@ class SharedVision(Managed[Extractor]):
 
 
 def managed_vision(vision: ClipVisionModel) -> Managed[Extractor]:
-    return ordinary_copy(vision) if is_paged(vision.patcher) else SharedVision(vision)
+    """On the device that GANs run on, also where --lowvram keeps the host's own on the CPU."""
+    if is_paged(vision.patcher):
+        return ordinary_copy(vision)
+    if vision.load_device != memory.get_torch_device():
+        return Managed(deepcopy(ClipVision(vision)))
+    return SharedVision(vision)
 
 
 def ordinary_copy(vision: ClipVisionModel) -> Managed[Extractor]:

@@ -11,8 +11,10 @@ import pytest
 import timm
 import torch
 import torchvision
+from comfy.model_management import VRAMState
 from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import load_file, save_file
+from second_device import CPU, DEVICE, second_device
 from torchvision.transforms.functional import to_pil_image
 
 from concept_discovery.backends.comfy.clip_vision import managed_vision, ordinary_copy
@@ -124,6 +126,32 @@ def test_the_copy_for_paging_hosts_gives_the_same_features(tmp_path):
     with torch.inference_mode():
         copy, shared = ordinary_copy(vision), managed_vision(vision)
     torch.testing.assert_close(gradient_in_a_node(copy), gradient_in_a_node(shared))
+
+
+@pytest.mark.parametrize("state", [VRAMState.LOW_VRAM, VRAMState.NO_VRAM], ids=lambda s: s.name)
+@pytest.mark.parametrize("name", ["dinov2-small", "open_clip/demo-clip", RESNET])
+@torch.inference_mode()
+def test_an_extractor_is_whole_on_the_device_however_the_host_saves_memory(folder, name, state):
+    pictures = noise(1, 3, 32, 32)
+    expected = extract(*ConceptFeatures.execute(name).args, pictures)
+    with second_device(vram_state=state):
+        (features,) = ConceptFeatures.execute(name).args
+        for _ in range(2):
+            torch.testing.assert_close(extract(features, pictures), expected)
+            assert {weight.device for weight in features.network.parameters()} == {DEVICE}
+            features.patcher.partially_unload(CPU, features.patcher.model_size() // 2)
+
+
+@pytest.mark.parametrize("state", [VRAMState.LOW_VRAM, VRAMState.NO_VRAM], ids=lambda s: s.name)
+@torch.inference_mode()
+def test_clip_vision_runs_beside_the_gan_where_the_host_keeps_its_own_on_the_cpu(tmp_path, state):
+    vision = host_vision(tmp_path, model_type="clip_vision_model", projection_dim=16)
+    picture = noise(1, 3, vision.image_size, vision.image_size)
+    with second_device(vram_state=state):
+        features = managed_vision(vision)
+        ours = extract(features, picture)
+        assert {features.device, *(w.device for w in features.network.parameters())} == {DEVICE}
+        torch.testing.assert_close(ours, vision.encode_image(picture.movedim(1, -1)).image_embeds)
 
 
 def test_the_host_loads_and_frees_an_extractor(folder):
