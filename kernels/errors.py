@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# A package by its name alone would be the newest, which may replace the host's torch or Pillow.
+INSTALL = "in the pack's folder and with its Python, run python -m pip install -r requirements.txt"
+
 
 class UserError(ValueError):
     """Its message names the cause and says what to change."""
@@ -14,7 +17,4 @@ def needs(package: str, feature: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise UserError(
-            f"{feature} needs {package} ({error}). With the Python that runs the pack: "
-            f"python -m pip install {package}"
-        ) from error
+        raise UserError(f"{feature} needs {package} ({error}): {INSTALL}") from error
