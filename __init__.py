@@ -2,10 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from .import_path import keep_folders_private
+
 if TYPE_CHECKING:
     from .nodes import ConceptDiscoveryExtension
 
 WEB_DIRECTORY = "js"
+
+keep_folders_private()
 
 
 def comfy_entrypoint() -> "ConceptDiscoveryExtension":

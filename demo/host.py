@@ -11,10 +11,12 @@ COMFYUI = Path(os.environ.get("COMFYUI", PACK / ".host" / "ComfyUI")).resolve()
 
 
 def host_flags(data: Path) -> list[str]:
-    """Keep all of the host's files in `data`, and use the CPU if there is no GPU."""
+    """Keep the host's files in `data`, use the CPU if there is no GPU, and add `COMFYUI_FLAGS`."""
     (data / "custom_nodes").mkdir(parents=True, exist_ok=True)
     flags = ["--base-directory", str(data.resolve()), "--database-url", "sqlite:///:memory:"]
-    return [*flags, "--disable-api-nodes", *([] if torch.accelerator.is_available() else ["--cpu"])]
+    chosen = os.environ.get("COMFYUI_FLAGS", "").split()
+    device = [] if torch.accelerator.is_available() else ["--cpu"]
+    return [*flags, "--disable-api-nodes", *device, *chosen]
 
 
 def import_host(data: Path = PACK / ".host" / "data") -> None:

@@ -80,7 +80,7 @@ def prepare(data: Path, port: int, packs: Mapping[str, Path] = PACKS) -> list[st
         link = data / "custom_nodes" / name
         if not link.exists():
             link.unlink(missing_ok=True)
-            link.symlink_to(pack)
+            link.symlink_to(pack, target_is_directory=True)
     for pattern, target in FILES.items():
         if not (data / target).exists():
             (data / target).mkdir(parents=True)
@@ -93,18 +93,22 @@ def prepare(data: Path, port: int, packs: Mapping[str, Path] = PACKS) -> list[st
 
 
 @contextmanager
-def running_server(data: Path, packs: Mapping[str, Path] = PACKS) -> Iterator[Server]:
-    """A server on a free port. Its log is `server.log` in `data`."""
+def running_server(
+    data: Path, packs: Mapping[str, Path] = PACKS, cwd: Path | None = None
+) -> Iterator[Server]:
+    """A server on a free port, started in `cwd` or `data`. Its log is `server.log` in `data`."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command, log = prepare(data, port, packs), data / "server.log"
     with log.open("ab") as output:
-        process = subprocess.Popen(command, cwd=data, stdout=output, stderr=output)
+        env = os.environ | {"PYTHONIOENCODING": "utf-8"}
+        process = subprocess.Popen(command, cwd=cwd or data, env=env, stdout=output, stderr=output)
     server = Server(f"http://127.0.0.1:{port}", data, process)
     try:
         while not _answers(server):
             if process.poll() is not None:
-                raise RuntimeError(f"ComfyUI did not start:\n{log.read_text()[-3000:]}")
+                ending = log.read_text("utf-8", errors="replace")[-3000:]
+                raise RuntimeError(f"ComfyUI did not start:\n{ending}")
             time.sleep(0.2)
         yield server
     finally:
@@ -124,4 +128,7 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--data", type=Path, required=True)
     options = parser.parse_args()
-    os.execv(sys.executable, prepare(options.data, options.port))
+    command = prepare(options.data, options.port)
+    if sys.platform == "win32":  # where exec would return to the shell at once
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)

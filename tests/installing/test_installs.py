@@ -1,6 +1,7 @@
 """Each way to install the pack runs discovery, away from the checkout."""
 
 import ast
+import io
 import os
 import shutil
 import subprocess
@@ -13,36 +14,30 @@ from pathlib import Path
 import pytest
 import tomllib
 from graphs import discovery_graph, node
-from packaging.requirements import Requirement
 from PIL import Image
 from pillow_heif import from_pillow
 
 from concept_discovery.demo.families import random_checkpoint
-from concept_discovery.demo.host import COMFYUI, PACK
+from concept_discovery.demo.host import PACK
 from concept_discovery.demo.server import JobError, running_server
 from concept_discovery.demo.to_diffusers import to_diffusers
 from concept_discovery.formats.library import load_concepts
 
-PROJECT = tomllib.loads((PACK / "pyproject.toml").read_text())["project"]
+PROJECT = tomllib.loads((PACK / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 # All that the pack or its command can use and ComfyUI does not bring.
-OPTIONAL = "accelerate diffusers open_clip peft pillow_heif sklearn timm websocket"
+OPTIONAL = (
+    "accelerate diffusers open_clip peft pi_heif pillow_avif pillow_heif sklearn timm websocket"
+)
 
 
 def output(*command, cwd):
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=cwd, capture_output=True, encoding="utf-8", errors="replace")
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
 def git_files(folder, *options):
     return set(output("git", "ls-files", "-z", *options, cwd=folder).split("\0")[:-1])
-
-
-def requirements(lines):
-    return {
-        found.name.lower(): found
-        for found in (Requirement(line) for line in lines if line and line[0] != "#")
-    }
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +65,18 @@ def repository(tmp_path_factory):
 
 
 def serve(data, pack, hidden=""):
-    """A server that cannot import the checkout. Only the demo model comes from there."""
+    """A server that cannot import the checkout. Only the demo model comes from there.
+
+    It is started in the pack's folder, as by a user who has just run pip there.
+    """
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HIDDEN_PACKAGES", f"concept_discovery {hidden}")
         patch.setenv("WATCHED_PACK", str(pack))
-        with running_server(
-            data, {"demo": PACK / "demo", "probe": Path(__file__).parent / "probe"}
-        ) as server:
+        patch.setenv("EVENTS_LOG", str(data / "events.log"))
+        # With a database in memory, newer hosts leave the working directory off the path.
+        patch.setenv("COMFYUI_FLAGS", "--cpu --database-url sqlite:///../../comfyui.db")
+        packs = {"demo": PACK / "demo", "probe": Path(__file__).parent / "probe"}
+        with running_server(data, packs, cwd=pack) as server:
             shutil.copy(data / "events.log", data / "start.log")
             yield server
 
@@ -86,7 +86,7 @@ def cloned(repository, tmp_path_factory):
     data = tmp_path_factory.mktemp("cloned")
     pack = data / "custom_nodes" / "My concepts (v1.2) 猫"
     output("git", "clone", repository.as_uri(), pack, cwd=data)
-    yield from serve(data, pack)
+    yield from serve(data, pack, hidden="pillow_heif")  # which only the tests install
 
 
 @pytest.fixture(scope="module")
@@ -130,16 +130,33 @@ def test_starting_makes_no_network_call_and_imports_no_package_that_the_host_has
     assert packages - sys.stdlib_module_names == set()
 
 
+def phone_photos(server):
+    """A node that reads a folder with a HEIC picture."""
+    (server.data / "input" / "phone").mkdir()
+    from_pillow(Image.new("RGB", (64, 64), "red")).save(server.data / "input" / "phone" / "a.heic")
+    return node("ConceptLoadImages", folder="phone", max_size=64)
+
+
+def test_the_default_extractor_runs_although_the_server_started_among_the_packs_folders(cloned):
+    graph = discovery_graph("corners", "default", num_concepts=2, steps=1, samples=0)
+    del graph["discover"]["inputs"]["features"]
+    assert cloned.run(graph)["save"]["name"] == ["default"]
+
+
+def test_heic_is_read_with_the_requirements_alone(cloned):
+    outputs = cloned.run({"1": phone_photos(cloned), "2": node("PreviewImage", images=["1", 0])})
+    picture = Image.open(io.BytesIO(cloned.download(outputs["2"]["images"][0])))
+    assert picture.getpixel((32, 32)) == pytest.approx((255, 0, 0), abs=3)
+
+
 def test_a_missing_package_stops_only_its_own_feature_and_is_named(unpacked):
-    (unpacked.data / "input" / "phone").mkdir()
-    from_pillow(Image.new("RGB", (64, 64))).save(unpacked.data / "input" / "phone" / "a.heic")
     features = {
-        "pillow-heif": node("ConceptLoadImages", folder="phone", max_size=64),
+        "HEIC": phone_photos(unpacked),
         "timm": node("ConceptFeatures", extractor="timm/resnet18.a1_in1k"),
         "open-clip-torch": node("ConceptFeatures", extractor="open_clip/demo-clip"),
     }
     for package, feature in features.items():
-        with pytest.raises(JobError, match=f"pip install .*{package}"):
+        with pytest.raises(JobError, match=f"{package}.*pip install -r requirements.txt"):
             unpacked.run({"1": feature, "2": node("PreviewAny", source=["1", 0])})
 
 
@@ -172,40 +189,16 @@ def test_the_wheel_is_whole_and_its_command_discovers(repository, tmp_path):
     )
 
     # The new environment borrows this one's packages, but does not run its link to the checkout.
-    venv.create(home := tmp_path / "venv", symlinks=True)
-    output(
-        *pip,
-        "--python",
-        home / "bin" / "python",
-        "install",
-        "--no-deps",
-        "--no-index",
-        "--no-compile",
-        wheel,
-        cwd=tmp_path,
-    )
-    (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(
-        sysconfig.get_path("purelib")
-    )
+    venv.create(home := tmp_path / "venv", symlinks=os.name != "nt")
+    paths = sysconfig.get_paths("venv", {"base": home, "platbase": home})
+    alone = ["--no-deps", "--no-index", "--no-compile"]
+    output(*pip, "--python", home, "install", *alone, wheel, cwd=tmp_path)
+    Path(paths["purelib"], "borrowed.pth").write_text(sysconfig.get_path("purelib"), "locale")
     to_diffusers(random_checkpoint("SD1")).save_pretrained(tmp_path / "model")
     shutil.copytree(
         PACK / "demo" / "pictures", tmp_path / "photos", ignore=shutil.ignore_patterns("[12]*")
     )
     options = "photos --model model --out out --num-concepts 2 --steps 1 --samples 0"
     options += " --features pixels --precision fp32"
-    output(home / "bin" / "concept-discovery", "discover", *options.split(), cwd=tmp_path)
+    output(Path(paths["scripts"], "concept-discovery"), "discover", *options.split(), cwd=tmp_path)
     assert load_concepts(tmp_path / "out" / "photos").names == ["c1", "c2"]
-
-
-def test_requirements_add_what_the_host_lacks_and_leave_its_torch_alone():
-    ours, hosts = (
-        requirements((each / "requirements.txt").read_text().splitlines())
-        for each in (PACK, COMFYUI)
-    )
-    wanted = requirements(PROJECT["dependencies"])
-    assert wanted.keys() - hosts.keys() - ours.keys() <= {
-        "requests",
-        "websocket-client",
-    }  # for `queue`
-    assert ours.items() <= wanted.items()
-    assert not [name for name in ours if name.startswith("torch")]

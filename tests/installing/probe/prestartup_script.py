@@ -6,7 +6,8 @@ from pathlib import Path
 
 sys.modules.update(dict.fromkeys(os.environ["HIDDEN_PACKAGES"].split()))
 NETWORK = {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}
-PACK, LOG = os.environ["WATCHED_PACK"], Path("events.log").open("w", buffering=1)  # noqa: SIM115
+PACK = os.environ["WATCHED_PACK"]
+LOG = Path(os.environ["EVENTS_LOG"]).open("w", 1, "ascii")  # noqa: SIM115
 
 
 def inside_the_pack():
