@@ -45,8 +45,6 @@ $(BIN)/python:
 $(PINNED)/requirements.txt: | $(BIN)/python
 	$(BIN)/python .ci/fetch_host.py $(PINNED)
 
-# The pinned host's list omits requests. Its workflow templates are large and not needed.
 $(HOST_READY): pyproject.toml .ci/constraints.txt $(COMFYUI)/requirements.txt | $(BIN)/python
-	grep -v workflow-templates $(COMFYUI)/requirements.txt > .venv/host-requirements.txt
-	$(BIN)/pip install -q -c .ci/constraints.txt -r .venv/host-requirements.txt requests -e ".[cli,dev]"
+	$(BIN)/python .ci/install.py $(COMFYUI)
 	rm -f .venv/host-[0-9]* && touch $@

@@ -48,3 +48,38 @@ jobs:
           git clone --depth 1 --branch "$tag" "https://github.com/$UPSTREAM" "$RUNNER_TEMP/ComfyUI"
           echo "COMFYUI=$RUNNER_TEMP/ComfyUI" >> "$GITHUB_ENV"
       - run: .ci/run
+
+  other-systems:
+    name: ${{ matrix.system }}
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-2025, macos-15]
+    defaults:
+      run:
+        shell: bash
+    env:
+      # The tests' figures are the CPU's, and a macOS runner claims to have a GPU.
+      COMFYUI_FLAGS: --cpu
+      ACCELERATE_USE_CPU: "true"
+      OMP_NUM_THREADS: "1"
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: |
+            pyproject.toml
+            .ci/constraints.txt
+      - run: python .ci/fetch_host.py .host/ComfyUI
+      - run: python .ci/install.py .host/ComfyUI
+      - name: Limit paths to 260 characters, as a user's Windows does
+        if: runner.os == 'Windows'
+        shell: pwsh
+        run: Set-ItemProperty HKLM:\SYSTEM\CurrentControlSet\Control\FileSystem LongPathsEnabled 0
+      - run: pytest --numprocesses 2 --dist loadfile --ignore tests/browser --basetemp "$RUNNER_TEMP/t"
