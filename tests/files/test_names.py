@@ -131,7 +131,8 @@ def test_a_set_and_an_embedding_that_were_stored_under_longer_names_still_load(t
 def test_names_are_in_a_file_managers_order():
     names = ["1.jpg", "02.jpg", "2.jpg", "\uff13.jpg", "10.jpg", "a (2).png", "A (10).png"]
     names += ["day 2/9.png", "day 2/10.png", "day 10/1.png", "école.png", "Elm.png", "f.png"]
-    assert sorted(names[::-1], key=natural_key) == names
+    backwards = names[::-1]
+    assert sorted(backwards, key=natural_key) == names
 
 
 @pytest.mark.skipif(not shutil.which("dpkg"), reason="Only where `sort` is sure to be GNU's")
