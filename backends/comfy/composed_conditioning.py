@@ -1,7 +1,7 @@
 """Encode a composed prompt as conditioning that any of the host's samplers takes.
 
-The positive holds an entry for each term, then the base prompt for samplers that have no negative.
-Stock nodes such as Apply ControlNet therefore reach every term.
+The positive holds an entry for each term, then the base prompt for samplers that have no negative,
+then one that carries the sampler's hook. Stock nodes such as Apply ControlNet reach every term.
 """
 
 from collections.abc import Mapping
@@ -14,10 +14,13 @@ from ...kernels.concepts.and_syntax import parse_negative, parse_terms
 from ...kernels.concepts.backend import Prompt
 from ...kernels.concepts.composition import joined_after
 from ...kernels.concepts.concept import ConceptSet
-from .composed_sampling import BASE, TERM, with_sampler_hook
+from .composed_sampling import BASE, TERM, sample_composed
+from .hook_carrier import carrying
 from .text import text_family, text_widths, tokenize
 
 HostConditioning = list[list[Any]]  # pairs of a text encoding and its options
+
+_CARRIER = carrying(sample_composed)
 
 
 def encode_composition(
@@ -42,9 +45,9 @@ def encode_composition(
         for term in joined_after(terms, compose_until)
         for encoding, options in _encode(clip, term.prompt)
     ]
-    for encoding, options in base:
-        positive.append([encoding, options | {BASE: True, "hooks": with_sampler_hook(options)}])
-    return positive, base
+    positive += [[encoding, options | {BASE: True}] for encoding, options in base]
+    encoding, options = base[0]
+    return [*positive, [encoding, options | _CARRIER]], base
 
 
 def _encode(clip: CLIP, prompt: Prompt) -> HostConditioning:

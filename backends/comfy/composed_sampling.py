@@ -12,13 +12,13 @@ from itertools import groupby
 from typing import Any
 
 import torch
-from comfy.hooks import HookGroup, TransformerOptionsHook
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper
 from comfy.samplers import CFGGuider, get_area_and_mult
 from torch import Tensor
 
 from ...kernels.concepts.composition import ALL_STEPS, Term, compose
 from ...kernels.errors import UserError
+from .hook_carrier import without_carriers
 
 Entry = dict[str, Any]  # one item of a conditioning, as the sampler holds it
 
@@ -28,18 +28,12 @@ NEGATIVE_LABEL = 1  # in the host's `cond_or_uncond`
 LIMITS = {"area", "mask", "timestep_start", "timestep_end"}  # keys that the host's nodes set
 
 
-def with_sampler_hook(options: Entry) -> HookGroup:
-    """An entry's hooks and ours. The host registers it once, however many entries carry it."""
-    hooks = options.get("hooks", HookGroup()).clone()
-    hooks.add(_HOOK)
-    return hooks
-
-
-def _sample(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
+def sample_composed(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
     """Runs around a whole sampling, whose conditioning and options are its own copies."""
     guider = executor.class_obj
     for name, entries in guider.conds.items():
-        guider.conds[name] = [entry for part in _parts(entries) for entry in _prepared(part)]
+        parts = _parts(without_carriers(entries))
+        guider.conds[name] = [entry for part in parts for entry in _prepared(part)]
     for entry in guider.conds.get("negative", []):
         if _is_composed(entry):
             raise UserError(
@@ -50,9 +44,6 @@ def _sample(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
     wrapper = partial(_predict, guider)
     add_wrapper(WrappersMP.CALC_COND_BATCH, wrapper, guider.model_options, is_model_options=True)
     return executor(*args, **kwargs)
-
-
-_HOOK = TransformerOptionsHook({"wrappers": {WrappersMP.OUTER_SAMPLE: {__name__: [_sample]}}})
 
 
 def _is_composed(entry: Entry) -> bool:
@@ -73,11 +64,6 @@ def _parts(entries: list[Entry]) -> Iterator[list[Entry]]:
 
 def _prepared(part: list[Entry]) -> list[Entry]:
     base = [entry for entry in part if BASE in entry]
-    for entry in base:
-        # Ours has done its work, and the host batches only entries that share their hooks.
-        entry["hooks"] = part[0].get("hooks")
-        if entry["hooks"] is None:
-            del entry["hooks"]
     if base and not any(entry["cross_attn"].any() for entry in part):
         # After Zero Out all the terms are the same, so one pass stands for them.
         return [{key: value for key, value in entry.items() if key != BASE} for entry in base]

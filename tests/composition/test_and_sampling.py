@@ -347,3 +347,21 @@ def test_a_composition_as_the_negative_is_refused_and_leaves_the_model_alone(sd1
     with pytest.raises(UserError, match="wired to the sampler's negative"):
         ksampler(sd1.model, negative, positive)
     assert torch.equal(ksampler(sd1.model, *plain), before)
+
+
+def test_a_composition_outlasts_nodes_that_rebuild_its_entries(sd1):
+    """Detailers make each entry anew, and tilers also copy its ControlNet and crop the hint."""
+    positive, negative = composed(sd1, weighted([1, 0.7]))
+    rebuilt = [[text, dict(options.items())] for text, options in positive]
+    for options in (options for _, options in rebuilt if "control" in options):
+        options["control"] = control = options["control"].copy()
+        control.cond_hint_original = control.cond_hint_original[..., :8, :8]
+    expected = by_hand(sd1, conjunction([1, 0.7]))
+    assert distance(ksampler(sd1.model, rebuilt, negative), expected) < 1e-4
+
+
+def test_terms_that_would_be_averaged_are_refused(sd1):
+    positive, negative = composed(sd1, weighted([1, 0.7]))
+    bare = [[text, {k: v for k, v in rest.items() if k != "control"}] for text, rest in positive]
+    with pytest.raises(UserError, match="cannot be summed"):
+        ksampler(sd1.model, bare, negative)
