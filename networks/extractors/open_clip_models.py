@@ -101,7 +101,7 @@ def _published(source: Source, weights: Path | None) -> tuple[Any, Any]:
     repository, _, file_name = config["hf_hub"].rpartition("/")
     with source.downloading(repository or config["url"], file_name or WEIGHTS):
         file = weights or source.by_hand() or Path(open_clip.download_pretrained(config))
-        tokenizer = open_clip.get_tokenizer(architecture)
+    tokenizer = _tokenizer(source, architecture)
     with source.reading(file):
         model = open_clip.create_model(
             architecture,
@@ -122,4 +122,24 @@ def _from_folder(source: Source, folder: Path) -> tuple[Any, Any]:
             raise ValueError("Its configuration asks to run code.")
         # Without `require_pretrained`, a folder that lacks its weights gives a random network.
         model = open_clip.create_model(location, require_pretrained=True, weights_only=True)
-        return model, open_clip.get_tokenizer(location)
+    return model, _tokenizer(source, location, folder)
+
+
+def _tokenizer(source: Source, model: str, folder: Path | None = None) -> Any:
+    """CLIP's comes with open_clip. Others, such as SigLIP's, are files apart from the weights."""
+    import open_clip
+
+    try:
+        return open_clip.get_tokenizer(model)
+    except Exception as error:  # the hub's clients and transformers raise many kinds
+        origin = open_clip.get_model_config(model)["text_cfg"].get("hf_tokenizer_name", model)
+        remedy = (
+            f"Put them in {folder}."
+            if folder
+            else f"Go online once, or put them with the model's {CONFIG} and {WEIGHTS} in a folder "
+            f"of {source.folder}, and choose that as the extractor."
+        )
+        raise UserError(
+            f"Could not load the tokenizer of {source.name} ({type(error).__name__}). It needs "
+            f"the tokenizer files of '{origin}' on Hugging Face. {remedy}"
+        ) from error

@@ -22,6 +22,11 @@ class Source:
     def file_name(self) -> str:
         return f"{self.name.replace('/', '-')}.safetensors"
 
+    @property
+    def folder(self) -> Path:
+        """Where to tell a user to put them."""
+        return self.roots[0] if self.roots else Path("models", FOLDER)
+
     def by_hand(self) -> Path | None:
         files = (root / self.file_name for root in self.roots)
         return next((file for file in files if file.is_file()), None)
@@ -32,15 +37,14 @@ class Source:
         try:
             yield
         except Exception as error:
-            folder = self.roots[0] if self.roots else Path("models", FOLDER)
             if "://" in repository:  # a few are published at an address of their own
                 file = what = repository
             else:
                 what = f"'{file}' from '{repository}' on Hugging Face"
             if file.endswith(".safetensors"):
-                where = f"save it as {folder / self.file_name}"
+                where = f"save it as {self.folder / self.file_name}"
             else:
-                where = f"put it in {folder}, to choose in `weights`"
+                where = f"put it in {self.folder}, to choose in `weights`"
             raise UserError(
                 f"Could not download {self.name} ({type(error).__name__}). Get {what} and {where}."
             ) from error

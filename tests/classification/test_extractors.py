@@ -144,7 +144,7 @@ def test_an_extractor_is_whole_on_the_device_however_the_host_saves_memory(folde
 
 @pytest.mark.parametrize("state", [VRAMState.LOW_VRAM, VRAMState.NO_VRAM], ids=lambda s: s.name)
 @torch.inference_mode()
-def test_clip_vision_runs_beside_the_gan_where_the_host_keeps_its_own_on_the_cpu(tmp_path, state):
+def test_clip_vision_runs_on_the_device_where_the_host_keeps_its_own_on_the_cpu(tmp_path, state):
     vision = host_vision(tmp_path, model_type="clip_vision_model", projection_dim=16)
     picture = noise(1, 3, vision.image_size, vision.image_size)
     with second_device(vram_state=state):
@@ -268,6 +268,19 @@ def test_a_failed_download_says_what_to_get_and_where_to_put_it(
         load_extractor(name, roots=[tmp_path])
     assert f"'{repository}'" in str(error.value)
     assert str(tmp_path / f"{name.replace('/', '-')}.safetensors") in str(error.value)
+
+
+def test_a_tokenizer_that_cannot_be_had_is_not_blamed_on_the_weights(offline, tmp_path):
+    (tmp_path / "open_clip-ViT-B-16-SigLIP-webli.safetensors").touch()
+    with pytest.raises(UserError, match=r"the tokenizer of .*'timm/ViT-B-16-SigLIP'.*Go online"):
+        load_extractor("open_clip/ViT-B-16-SigLIP/webli", roots=[tmp_path])
+
+    config = shutil.copytree(DEMO_CLIP, tmp_path / "own") / "open_clip_config.json"
+    settings = json.loads(config.read_text())
+    settings["model_cfg"]["text_cfg"]["hf_tokenizer_name"] = "timm/ViT-B-16-SigLIP"
+    config.write_text(json.dumps(settings))
+    with pytest.raises(UserError, match=r"the tokenizer of open_clip/own.*Put them in .*own"):
+        load_extractor("open_clip/own", roots=[tmp_path])
 
 
 @pytest.mark.parametrize(
