@@ -3,12 +3,14 @@
 from .backends.diffusers.diffusion import DiffusersBackend
 from .backends.diffusers.pipelines import load_pipeline
 from .backends.resident import Resident
+from .formats.finished_runs import ResultFolder
 from .formats.library import load_concepts, save_concepts
 from .formats.picture_folders import list_pictures
 from .formats.pictures import read_pictures
 from .formats.snapshots import SnapshotFolder
 from .kernels.concepts.concept import Concept, ConceptSet
-from .kernels.concepts.discovery import Discovery, discover
+from .kernels.concepts.discovery import discover
+from .kernels.concepts.result import Discovery
 from .kernels.concepts.settings import Settings
 from .kernels.errors import UserError
 from .kernels.progress import Progress
@@ -23,6 +25,7 @@ __all__ = [
     "Discovery",
     "Progress",
     "Resident",
+    "ResultFolder",
     "Settings",
     "SnapshotFolder",
     "UserError",

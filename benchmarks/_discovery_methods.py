@@ -13,8 +13,9 @@ from ..backends.comfy.managed import Managed
 from ..demo.garments import Garments
 from ..kernels.concepts.backend import Backend
 from ..kernels.concepts.course import Snapshots
-from ..kernels.concepts.discovery import Discovery, discover, sources_of, train
+from ..kernels.concepts.discovery import discover, sources_of, train
 from ..kernels.concepts.prompts import GENERIC_WORD
+from ..kernels.concepts.result import Discovery
 from ..kernels.concepts.settings import Settings
 from ..kernels.concepts.starting import Seeds
 from ..kernels.features import Extractor, Loadable, extract

@@ -17,11 +17,12 @@ from ..backends.comfy.diffusion import ComfyBackend
 from ..demo.host import PACK
 from ..demo.judge import matched_accuracy
 from ..demo.model import load_checkpoint
-from ..formats.concept_sets import SUFFIX, set_bytes
+from ..formats.concept_sets import set_files
 from ..formats.files import write_atomically
 from ..formats.snapshots import SnapshotFolder
-from ..kernels.concepts.discovery import Discovery
 from ..kernels.concepts.metrics import divergences
+from ..kernels.concepts.result import Discovery
+from ..kernels.concepts.training import State
 from ._discovery_methods import METHODS
 from ._discovery_report import plot, tables
 from ._garment_sets import CLASSES, REPORTED, drawn_garments, garment_set
@@ -37,10 +38,11 @@ class OneRun(SnapshotFolder):
 
     name: str
 
-    def remove(self, key: str) -> None: ...
+    def load(self, key: str) -> State | None:
+        return super().load(self.name)
 
-    def _path(self, key: str) -> Path:
-        return super()._path(self.name)
+    def save(self, key: str, state: State) -> None:
+        super().save(self.name, state)
 
 
 def scores(found: Discovery, number: int) -> dict[str, float]:
@@ -74,8 +76,8 @@ def runs(key: str, number: int, seed: int, options: argparse.Namespace) -> Itera
             row = {"method": key, "set": number, "seed": seed, "stop": stop, "rate": rate}
             row |= {"seconds": seconds + clock() - started, "passes": found.report["cost"]}
             row |= {"steps": found.report["steps"], **scores(found, number)}
-            concepts = folder / f"{path.stem}{SUFFIX}"
-            write_atomically({concepts: set_bytes(found.concepts), path: json.dumps(row).encode()})
+            files = {path.with_suffix(end): data for end, data in set_files(found.concepts).items()}
+            write_atomically(files | {path: json.dumps(row).encode()})
         row = json.loads(path.read_bytes())
         seconds = row["seconds"]
         yield row

@@ -23,8 +23,9 @@ from ..demo.stock import generate
 from ..kernels.chance import generator_for
 from ..kernels.concepts.as_trained import rival_groups
 from ..kernels.concepts.course import NoSnapshots
-from ..kernels.concepts.discovery import Discovery, discover, sources_of, train
+from ..kernels.concepts.discovery import discover, sources_of, train
 from ..kernels.concepts.prompts import GENERIC_WORD
+from ..kernels.concepts.result import Discovery
 from ..kernels.concepts.settings import Settings
 from ..kernels.concepts.starting import seeds_of_parts
 from ._discovery_methods import dinov2

@@ -10,13 +10,15 @@ from typing import Any, get_args
 
 from ..backends.resident import Resident
 from ..formats.files import safe_name, write_atomically
+from ..formats.finished_runs import ResultFolder
 from ..formats.library import load_concepts, save_concepts
 from ..formats.picture_folders import check_apart, list_pictures
 from ..formats.pictures import MAX_SIZE, read_pictures
-from ..formats.snapshots import KeptUntilSaved
+from ..formats.snapshots import SnapshotFolder
 from ..kernels.concepts.as_trained import resolution_for
-from ..kernels.concepts.discovery import Discovery, discover
+from ..kernels.concepts.discovery import discover
 from ..kernels.concepts.prompts import parse_words
+from ..kernels.concepts.result import Discovery
 from ..kernels.concepts.settings import HELP, Find, Method, Settings
 from ..networks.extractors import DEFAULT, load_extractor
 from ..sheets.discovery import discovery_sheet
@@ -34,7 +36,7 @@ SPECIAL_OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "A run that was stopped goes on when the command is given again."
+    parser.epilog = "Given again, the command goes on with a stopped run, and trains nothing twice."
     parser.add_argument("pictures", type=Path, help="A folder. Its subfolders are read too.")
     parser.add_argument(
         "--out", type=Path, required=True, metavar="DIR", help="The set gets a new folder in here."
@@ -81,7 +83,6 @@ def run(options: argparse.Namespace) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     TemporaryFile(dir=options.out).close()  # a read-only folder fails now, not after the training
 
-    snapshots = KeptUntilSaved(options.out / ".snapshots")
     device, workers = find_place()
     with terminal_progress(shown=workers.rank == 0) as observe:
         discovery = discover(
@@ -93,13 +94,13 @@ def run(options: argparse.Namespace) -> None:
             ),
             names=list(paths),
             start=start,
-            snapshots=snapshots,
+            snapshots=SnapshotFolder(options.out / ".snapshots"),
+            results=ResultFolder(options.out / ".results"),
             workers=workers,
             observe=observe,
         )
     if workers.rank == 0:
         _save(discovery, name, options.out)
-        snapshots.release()
 
 
 def _save(discovery: Discovery, name: str, out: Path) -> None:

@@ -1,4 +1,8 @@
-"""A concept set's own file: safetensors, under a suffix that no host lists as an embedding."""
+"""A concept set's own file: safetensors, under a suffix that no host lists as an embedding.
+
+What a large set holds of its pictures goes in a second file. That has no names of concepts in it,
+so the sets that differ only in those can share it.
+"""
 
 import json
 from pathlib import Path
@@ -6,44 +10,70 @@ from typing import Any, get_args
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from ..kernels.concepts.concept import ENCODERS, Concept, ConceptSet, Role, Source
+from ..kernels.concepts.prompts import check_template, templates_for
 from ..kernels.errors import UserError
+from ..kernels.hashing import digest
 from ..kernels.limits import CONCEPTS, PICTURES
 from ..kernels.pictures import THUMBNAIL_SIZE
 from .embeddings import checked_vectors
 from .files import check_version
 
-SUFFIX = ".concepts"
-VERSION = 1
+SUFFIX, PICTURES_SUFFIX = ".concepts", ".pictures"
+VERSION = 2
 METADATA_KEY = "concept_set"
 THUMBNAIL = (3, THUMBNAIL_SIZE, THUMBNAIL_SIZE)
+MOST_PICTURES_INSIDE = 100  # about 5 MB
+CONCEPT_FIELDS = {
+    "name": str,
+    "role": str,
+    "templates": list,
+    "resolution": int,
+    "name_is_suggested": bool,
+}
+
+Header = dict[str, Any]
 
 
-def set_bytes(concepts: ConceptSet) -> bytes:
-    tensors = {"weights": concepts.weights.float()}
-    if concepts.masks is not None:
-        tensors["masks"] = concepts.masks
-    if concepts.typicality is not None:
-        tensors["typicality"] = concepts.typicality
-    for index, concept in enumerate(concepts.concepts):
-        tensors |= {f"concepts.{index}.{key}": values for key, values in concept.vectors.items()}
-        if concept.thumbnail is not None:
-            tensors[f"concepts.{index}.thumbnail"] = concept.thumbnail
-    for index, picture in enumerate(concepts.pictures):
-        tensors[f"pictures.{index}.thumbnail"] = picture.thumbnail
-    header = {
+def set_files(concepts: ConceptSet) -> dict[str, bytes]:
+    """The contents of its files, by suffix. The set's own comes last."""
+    tensors, header, files = set_tensors(concepts), set_header(concepts), {}
+    if len(concepts.pictures) > MOST_PICTURES_INSIDE:
+        large = [name for name in tensors if name.startswith(("pictures.", "masks"))]
+        apart = {name: tensors.pop(name) for name in large}
+        header["pictures_file"], files[PICTURES_SUFFIX] = digest(apart), save(apart)
+    return files | {SUFFIX: save(tensors, {METADATA_KEY: json.dumps(header)})}
+
+
+def set_header(concepts: ConceptSet) -> Header:
+    return {
         "version": VERSION,
         "family": concepts.family,
-        "concepts": [{"name": concept.name, "role": concept.role} for concept in concepts.concepts],
+        "concepts": [{key: getattr(c, key) for key in CONCEPT_FIELDS} for c in concepts.concepts],
         "pictures": [picture.name for picture in concepts.pictures],
         "settings": dict(concepts.settings),
     }
-    # safetensors refuses tensors that share memory.
-    own = {name: t.clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
-    return save(own, {METADATA_KEY: json.dumps(header)})
+
+
+def set_tensors(concepts: ConceptSet) -> dict[str, Tensor]:
+    tensors = {
+        "weights": concepts.weights.float(),
+        "masks": concepts.masks,
+        "typicality": concepts.typicality,
+    }
+    for index, concept in enumerate(concepts.concepts):
+        tensors |= {f"concepts.{index}.{key}": values for key, values in concept.vectors.items()}
+        tensors[f"concepts.{index}.thumbnail"] = concept.thumbnail
+    for index, picture in enumerate(concepts.pictures):
+        tensors[f"pictures.{index}.thumbnail"] = picture.thumbnail
+    return {
+        name: tensor.clone(memory_format=torch.contiguous_format)  # safetensors refuses views
+        for name, tensor in tensors.items()
+        if tensor is not None
+    }
 
 
 def read_set(path: Path) -> ConceptSet:
@@ -54,7 +84,8 @@ def read_set(path: Path) -> ConceptSet:
             CONCEPTS.check(len(header["concepts"]), f"'{path.name}'")
             PICTURES.check(len(header["pictures"]), f"'{path.name}'")
             names = file.keys()
-            return _assemble(header, {name: file.get_tensor(name) for name in names}, path)
+            tensors = {name: file.get_tensor(name) for name in names}
+            return assemble(header, tensors | _tensors_beside(path, header), path)
     except UserError:
         raise
     except Exception as error:  # the header may hold anything that JSON can
@@ -63,28 +94,28 @@ def read_set(path: Path) -> ConceptSet:
         ) from error
 
 
-def _assemble(header: dict[str, Any], tensors: dict[str, Tensor], path: Path) -> ConceptSet:
+def assemble(header: Header, tensors: dict[str, Tensor], path: Path) -> ConceptSet:
     def optional(name: str, *shape: int | None, dtype: torch.dtype = torch.uint8) -> Tensor | None:
         return _checked(tensors, name, dtype, *shape) if name in tensors else None
 
+    entries = _from_version_1(header) if header["version"] == 1 else header["concepts"]
     encoders = ENCODERS[header["family"]]
     concepts = tuple(
         Concept(
-            entry["name"],
-            checked_vectors({key: tensors[f"concepts.{index}.{key}"] for key in encoders}, path),
-            entry["role"],
-            optional(f"concepts.{index}.thumbnail", *THUMBNAIL),
+            vectors=checked_vectors(
+                {key: tensors[f"concepts.{k}.{key}"] for key in encoders}, path
+            ),
+            thumbnail=optional(f"concepts.{k}.thumbnail", *THUMBNAIL),
+            **_checked_fields(entry),
         )
-        for index, entry in enumerate(header["concepts"])
+        for k, entry in enumerate(entries)
     )
     pictures = tuple(
         Source(name, _checked(tensors, f"pictures.{index}.thumbnail", torch.uint8, *THUMBNAIL))
         for index, name in enumerate(header["pictures"])
     )
-    names = [concept.name for concept in concepts] + [picture.name for picture in pictures]
-    named = all(isinstance(name, str) for name in names)
-    if not named or any(concept.role not in get_args(Role) for concept in concepts):
-        raise ValueError("a name or a role is not valid")
+    if not all(isinstance(picture.name, str) for picture in pictures):
+        raise ValueError("a picture's name is not valid")
     if not concepts or len({concept.name for concept in concepts}) < len(concepts):
         raise ValueError("it has no concepts, or two of one name")
     weights = _checked(tensors, "weights", torch.float32, len(pictures), len(concepts))
@@ -92,6 +123,36 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor], path: Path) ->
     typicality = optional("typicality", *weights.shape, dtype=torch.float32)
     settings = {**header["settings"]}
     return ConceptSet(header["family"], concepts, pictures, weights, settings, masks, typicality)
+
+
+def _from_version_1(header: Header) -> list[Header]:
+    """There the templates and the resolution were the whole set's."""
+    entries, settings = header["concepts"], header["settings"]
+    templates = templates_for([each["role"] for each in entries], settings.get("templates", ()))
+    shared = {"resolution": settings.get("resolution", 0), "name_is_suggested": False}
+    return [e | shared | {"templates": list(t)} for e, t in zip(entries, templates, strict=True)]
+
+
+def _tensors_beside(path: Path, header: Header) -> dict[str, Tensor]:
+    if "pictures_file" not in header:
+        return {}
+    beside = path.with_suffix(PICTURES_SUFFIX)
+    tensors = load(beside.read_bytes()) if beside.is_file() else {}
+    if digest(tensors) != header["pictures_file"]:
+        raise UserError(
+            f"'{path.name}' needs the file '{beside.name}' that was saved with it, in the same "
+            "folder. Copy the set's whole folder."
+        )
+    return tensors
+
+
+def _checked_fields(entry: Header) -> dict[str, Any]:
+    typed = all(type(entry[key]) is kind for key, kind in CONCEPT_FIELDS.items())
+    if not typed or entry["role"] not in get_args(Role):
+        raise ValueError("a concept's name, role or recipe is not valid")
+    for template in entry["templates"]:
+        check_template(template)
+    return {key: entry[key] for key in CONCEPT_FIELDS} | {"templates": tuple(entry["templates"])}
 
 
 def _checked(

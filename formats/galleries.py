@@ -1,27 +1,44 @@
-"""What a gallery showed, kept under a key so that a workflow need not carry anyone's pictures."""
+"""What nodes show, kept under a key so that a workflow need not carry anyone's pictures."""
 
-import hashlib
 import json
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from ..kernels.errors import UserError
-from .files import write_atomically
+from .stores import Store
+
+MOST_BYTES, ABANDONED_AFTER = 2**28, timedelta(days=180)
+IN_MEMORY = 64
+
+Shown = dict[str, Any]
 
 
-def keep_gallery(cards: list[dict[str, Any]], folder: Path) -> str:
-    content = json.dumps(cards).encode()
-    key = hashlib.sha256(content).hexdigest()[:32]
-    folder.mkdir(parents=True, exist_ok=True)
-    write_atomically({folder / f"{key}.json": content})
-    return key
+@dataclass(frozen=True)
+class GalleryFolder:
+    """The latest are held in memory too. The host may never run their nodes again."""
 
+    folder: Path
+    _latest: dict[str, Shown] = field(default_factory=dict)
 
-def recall_gallery(key: str, folder: Path) -> list[dict[str, Any]]:
-    """The key comes from a workflow, which may have been saved on another machine."""
-    if re.fullmatch("[0-9a-f]+", key):
-        with suppress(OSError, ValueError):
-            return json.loads((folder / f"{key}.json").read_bytes())
-    raise UserError("Run the workflow to see its concepts here.")
+    @property
+    def store(self) -> Store:
+        return Store(self.folder, ".json", MOST_BYTES, ABANDONED_AFTER)
+
+    def save(self, key: str, shown: Shown) -> None:
+        self._latest.pop(key, None)
+        self._latest[key] = shown
+        for old in list(self._latest)[:-IN_MEMORY]:
+            self._latest.pop(old, None)
+        self.store.write(key, json.dumps(shown).encode())
+
+    def load(self, key: str) -> Shown:
+        """Empty if there is none. The key is from a workflow, which may be another machine's."""
+        if shown := self._latest.get(key):
+            return shown
+        if re.fullmatch("[0-9a-f]+", key):
+            with suppress(ValueError):
+                return json.loads(self.store.read(key) or "{}")
+        return {}

@@ -1,22 +1,14 @@
 """Saved concepts in an embeddings folder: one folder for a set, one file for each concept."""
 
-import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.errors import UserError
 from . import concept_sets, embeddings
-from .files import numbered, relative_path, safe_name, saving, visible_files, write_atomically
-
-
-@dataclass(frozen=True)
-class Saved:
-    name: str  # as it was saved, which may have gained a number
-    embeddings: dict[str, str]  # each concept's name after `embedding:`
-    files: list[Path]  # in the last of the folders that were saved to
+from .files import relative_path, visible_files
+from .set_folders import Saved, SetFiles, find_again, save_anew
 
 
 def save_concepts(
@@ -26,25 +18,15 @@ def save_concepts(
 
     Hosts find an embedding by its file name alone, so that must be new in `other_roots` too.
     """
-    relative_path(name)
-    vectors = (values for concept in concepts.concepts for values in concept.vectors.values())
-    if not all(values.isfinite().all() for values in (*vectors, concepts.weights)):
-        raise UserError("These concepts hold NaN or infinite values, so they were not saved.")
-    taken = {
-        file.stem.casefold() for root in (*roots, *other_roots) for file in visible_files(root)
-    }
-    for candidate in numbered(safe_name(name)):
-        stems = _file_stems(candidate, concepts.names)
-        if taken & {stem.casefold() for stem in (candidate, *stems)}:
-            continue
-        contents = {
-            f"{stem}.safetensors": embeddings.embedding_bytes(concepts.family, concept.vectors)
-            for stem, concept in zip(stems, concepts.concepts, strict=True)
-        } | {candidate + concept_sets.SUFFIX: concept_sets.set_bytes(concepts)}
-        if _write_new_folders([root / candidate for root in roots], contents):
-            break
-    files = [roots[-1] / candidate / file for file in contents]
-    return Saved(candidate, dict(zip(concepts.names, stems, strict=True)), files)
+    return save_anew(SetFiles(concepts, name), roots, other_roots)
+
+
+def save_once(
+    concepts: ConceptSet, name: str, roots: Sequence[Path], other_roots: Sequence[Path] = ()
+) -> Saved:
+    """As `save_concepts`, unless the very same set, names and all, is there under that name."""
+    files = SetFiles(concepts, name)
+    return find_again(files, roots, other_roots) or save_anew(files, roots, other_roots)
 
 
 def list_saved(roots: Sequence[Path]) -> dict[str, Path]:
@@ -83,25 +65,21 @@ def load_concepts(path: Path) -> ConceptSet:
     return embeddings.read_embedding(path)
 
 
-def _file_stems(set_name: str, concept_names: Sequence[str]) -> list[str]:
-    """Different even where names differ only in case or punctuation."""
-    stems: dict[str, str] = {}
-    for name in concept_names:
-        stem = next(s for s in numbered(safe_name(name)) if s.casefold() not in stems)
-        stems[stem.casefold()] = f"{set_name}_{stem}"
-    return list(stems.values())
+def embedding_name(identity: str, roots: Sequence[Path], preferred: Sequence[str]) -> str | None:
+    """What loads a concept after `embedding:`, from `preferred` or else from the newest set."""
+    saved = list_saved(roots)
+    sets = [label for label, path in saved.items() if path.suffix == concept_sets.SUFFIX]
+    sets.sort(key=lambda label: saved[label].parent.stat().st_mtime_ns, reverse=True)
+    for label in (each for each in (*preferred, *sets) if each in saved):
+        for name, path in _embeddings_of(label, saved[label]).items():
+            with suppress(UserError):
+                if load_concepts(path).concepts[0].identity == identity:
+                    return name
+    return None
 
 
-def _write_new_folders(folders: Sequence[Path], contents: dict[str, bytes]) -> bool:
-    """All or nothing. False if a folder exists: `mkdir` lets only one of two savers have a name."""
-    with saving("the concepts"), ExitStack() as undo:
-        for folder in folders:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                folder.mkdir()
-            except FileExistsError:
-                return False
-            undo.callback(shutil.rmtree, folder, ignore_errors=True)
-        write_atomically({f / name: data for f in folders for name, data in contents.items()})
-        undo.pop_all()
-    return True
+def _embeddings_of(label: str, path: Path) -> dict[str, Path]:
+    if path.suffix != concept_sets.SUFFIX:
+        return {label.rpartition(".")[0]: path}
+    beside = sorted(path.parent.glob("*.safetensors"))
+    return {each.stem: each for each in beside if each.name.startswith(f"{path.stem}_")}

@@ -4,11 +4,13 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { completeNames } from "./completion.js";
 import { element } from "./dom.js";
-import { addGallery, galleries } from "./gallery.js";
-import { deliverResults, followJobs } from "./jobs.js";
-import { offerSavedSets } from "./saved.js";
+import { showFailures } from "./failures.js";
+import { addGallery } from "./gallery.js";
+import { followJobs } from "./jobs.js";
+import { refreshPanels } from "./panels.js";
+import { addPlace, offerSaved } from "./saved.js";
 import { addUpload } from "./upload.js";
-import { DISCOVER, LOAD, NAME } from "./wiring.js";
+import { DISCOVER, LOAD, NAME, SAVERS } from "./wiring.js";
 
 app.registerExtension({
   name: "ConceptDiscovery",
@@ -18,16 +20,17 @@ app.registerExtension({
     document.head.append(element("link", { rel: "stylesheet", href }));
     completeNames();
     followJobs();
-    api.addEventListener("graphChanged", () => galleries.forEach((each) => each.refresh()));
+    api.addEventListener("graphChanged", () => refreshPanels());
   },
 
   nodeCreated(node) {
     if ([DISCOVER, LOAD, NAME].includes(node.comfyClass)) addGallery(node);
-    if (node.comfyClass === LOAD) offerSavedSets(node);
+    if (SAVERS.includes(node.comfyClass)) addPlace(node);
     if (node.comfyClass === "ConceptLoadImages") addUpload(node);
+    offerSaved(node);
   },
 
   afterConfigureGraph() {
-    setTimeout(deliverResults); // by then the host has made it the workflow in view
+    setTimeout(showFailures); // by then the host has made it the workflow in view
   },
 });

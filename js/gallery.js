@@ -2,7 +2,9 @@
 
 import { cardElement } from "./card.js";
 import { copyText, element, statusLine } from "./dom.js";
-import { addPanel, asOneChange, hook, setWidget, widget } from "./host.js";
+import { addPanel, ask, asOneChange, hook, setWidget, widget } from "./host.js";
+import { keyOf } from "./keys.js";
+import { keepFresh } from "./panels.js";
 import { rename, renamerOf } from "./renaming.js";
 import * as wiring from "./wiring.js";
 
@@ -10,7 +12,13 @@ const HEIGHT = 240; // one row of cards and the status line
 const WIDTH = 380;
 const TEXT_HEIGHT = 70;
 
-export const galleries = new Set();
+let lastAction = Promise.resolve(); // one at a time, since each reads what the last one wrote
+
+/** A name that is typed, or is on its way into the workflow, belongs to the job that comes next. */
+export function finishRenames() {
+  if (document.activeElement?.matches(".cd-name")) document.activeElement.blur();
+  return lastAction;
+}
 
 export function addGallery(node) {
   const gallery = new Gallery(node);
@@ -19,26 +27,20 @@ export function addGallery(node) {
     if (type === "customtext") options.getMaxHeight = () => TEXT_HEIGHT; // spare room is for cards
   }
   node.setSize([Math.max(node.size[0], WIDTH), node.computeSize()[1]]);
-  hook(node, "onAdded", () => {
-    galleries.add(gallery);
-    setTimeout(() => gallery.refresh()); // by then it has its values and its wires
-  });
-  hook(node, "onRemoved", () => galleries.delete(gallery));
+  keepFresh(node, gallery);
   if (node.comfyClass === wiring.LOAD) hook(widget(node, "name"), "callback", () => gallery.refresh());
 }
 
 class Gallery {
-  #training = false;
   #grid = element("div", { className: "cd-cards", tabIndex: -1 });
   #status = statusLine();
   #question = ""; // what the cards were last asked for
   #asked = 0;
   #drawn = new Map(); // elements by their cards, as JSON
-  #lastAction = Promise.resolve();
 
   #actions = {
     rename: (card, name) => this.#act(() => rename(this.node, card.id, name)),
-    copy: (card) => this.#act(() => copyEmbedding(card)),
+    copy: (card) => this.#act(() => copyEmbedding(card, this.node)),
     add: (card, event) => this.#pickComposer(event, (to) => this.#act(() => addTerm(card, to))),
   };
 
@@ -50,40 +52,23 @@ class Gallery {
 
   /** Ask for the cards again, if the workflow now gives other ones. */
   async refresh({ force = false } = {}) {
-    if (this.#training || !galleries.has(this)) return;
+    if (!this.node.graph) return;
     const renamer = renamerOf(this.node);
     const recipes = [wiring.recipeOf(this.node), renamer && wiring.recipeOf(renamer)];
     if (!force && JSON.stringify(recipes) === this.#question) return;
     this.#question = JSON.stringify(recipes);
 
     const turn = ++this.#asked;
-    const [own, renamed] = await Promise.allSettled(recipes.map(wiring.cardsOf));
+    const [own, renamed] = await Promise.allSettled(recipes.map(wiring.describe));
     if (turn !== this.#asked) return;
-    const names = new Map(renamed.value?.map((card) => [card.id, card.name]));
-    const cards = own.value?.map((card) => ({ ...card, name: names.get(card.id) ?? card.name }));
-    this.#draw(cards ?? [], this.#actions);
-    if (own.reason) this.#status.say(own.reason.message);
+    const { cards = [], training } = own.value ?? {};
+    const names = new Map(renamed.value?.cards.map((card) => [card.id, card.name]));
+    const named = cards.map((card) => ({ ...card, name: names.get(card.id) ?? card.name }));
+    this.#draw(named, training ? null : this.#actions);
+    if (training) this.#status.say("Training. These samples are rough.");
+    else if (own.reason) this.#status.say(own.reason.message);
     else if (renamed.reason) this.#status.say(`${renamer.title}: ${renamed.reason.message}`, true);
     else this.#status.say(cards.length ? "Type over a name to change it." : this.#hint());
-  }
-
-  showTraining(cards) {
-    this.#training = true;
-    this.#asked++;
-    this.#draw(cards, null);
-    this.#status.say("Training. These samples are rough.");
-  }
-
-  showResult(key) {
-    asOneChange(() => (this.node.properties.gallery = key));
-    this.#training = false;
-    this.refresh({ force: true });
-  }
-
-  endTraining() {
-    if (!this.#training) return;
-    this.#training = false;
-    this.refresh({ force: true });
   }
 
   #hint() {
@@ -96,7 +81,7 @@ class Gallery {
     const showRole = cards.some((card) => card.role !== cards[0].role);
     const drawn = new Map();
     for (const [index, card] of cards.entries()) {
-      const key = JSON.stringify([index, card, showRole]);
+      const key = JSON.stringify([index, card, showRole, !actions]);
       const made = this.#drawn.get(key) ?? cardElement(card, actions, showRole);
       const present = this.#grid.children[index];
       if (!present) this.#grid.append(made);
@@ -107,9 +92,9 @@ class Gallery {
     this.#drawn = drawn;
   }
 
-  /** One at a time, since each reads what the last one wrote. Resolves to whether it worked. */
+  /** Resolves to whether it worked. */
   #act(action) {
-    this.#lastAction = this.#lastAction.then(async () => {
+    lastAction = lastAction.then(async () => {
       try {
         const news = await action();
         await this.refresh();
@@ -120,7 +105,7 @@ class Gallery {
         return false;
       }
     });
-    return this.#lastAction;
+    return lastAction;
   }
 
   #pickComposer(event, use) {
@@ -134,10 +119,12 @@ class Gallery {
   }
 }
 
-async function copyEmbedding({ embedding }) {
-  if (!embedding) throw new Error("No file holds it yet. Connect Save Concepts and run the workflow.");
-  await copyText(embedding);
-  return `Copied ${embedding}`;
+async function copyEmbedding({ id }, source) {
+  const savers = wiring.followers(source).filter((node) => node.comfyClass === wiring.SAVE);
+  const question = { recipe: wiring.recipeOf(source), saves: savers.map(keyOf).filter(Boolean) };
+  const { text } = await ask("embedding", { ...question, concept_id: id });
+  await copyText(text);
+  return `Copied ${text}`;
 }
 
 async function addTerm({ id }, composer) {

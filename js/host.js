@@ -16,6 +16,9 @@ export async function ask(route, question) {
   return answer;
 }
 
+/** The host's record of the workflow in view. Workflows from one template share their `id`. */
+export const tabInView = () => app.extensionManager.workflow.activeWorkflow;
+
 export const widget = (node, name) => node.widgets?.find((each) => each.name === name);
 
 export function setWidget(node, name, value) {
@@ -28,8 +31,10 @@ export function setWidget(node, name, value) {
 /** A DOM widget that is in neither the saved workflow's values nor the job's inputs. */
 export function addPanel(node, name, panel, options) {
   const always = { serialize: false, hideOnZoom: false };
-  node.addDOMWidget(name, `cd-${name}`, panel, { ...always, ...options }).serialize = false;
+  const added = node.addDOMWidget(name, `cd-${name}`, panel, { ...always, ...options });
+  added.serialize = false;
   hook(node, "onAdded", () => setTimeout(() => replaceStalePanel(node, panel)));
+  return added;
 }
 
 /** An undo makes every node anew, but Nodes 2.0 goes on showing the old node's element. */

@@ -1,57 +1,76 @@
-// What a running job tells the page. The host gives it all to the workflow in view, but training is
-// long enough for a user to open another one, so cards go only to the workflow that was queued.
+// Follows the jobs that this page queues. The host gives their news to the workflow in view, but
+// training is long enough for a user to open another one, so each job is tied to its own tab.
 
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { galleries } from "./gallery.js";
-import { ask, nodeOfJob, widget } from "./host.js";
-import { noteSavedSet } from "./saved.js";
+import { noteFailures } from "./failures.js";
+import { finishRenames } from "./gallery.js";
+import { ask, tabInView, widget } from "./host.js";
+import { rememberKeys } from "./keys.js";
+import { refreshPanels } from "./panels.js";
+import { noteSaved } from "./saved.js";
+import { DISCOVER, isOurs, NAME, SAVERS } from "./wiring.js";
 
 const ENDINGS = ["execution_success", "execution_error", "execution_interrupted"];
-const CATEGORY = "concept discovery";
 const PROGRESS_TEXT = "$$node-text-preview";
+const SHOWING = [DISCOVER, NAME, ...SAVERS];
 
-let queued = Promise.resolve(null); // the id of the running job's workflow, where it is known
-let undelivered = []; // results for workflows that are out of view
+const jobs = new Map(); // the tab and the showing nodes of each unfinished job, by its id
+let queueing = Promise.resolve(); // a short job can end before the page has learned its id
 
 export function followJobs() {
-  api.addEventListener("execution_start", ({ detail }) => {
-    const answer = ask("watch", { client: api.clientId, job: detail.prompt_id });
-    queued = answer.then(({ workflow }) => workflow).catch(() => null);
-  });
-  listen("concept_discovery.training", ({ node, cards }, workflow) => {
-    if (workflow === app.graph.id) galleryOf(node)?.showTraining(cards);
-  });
-  listen("executed", ({ node, output }, workflow) => {
-    if (output?.gallery) undelivered.push({ workflow, node, key: output.gallery[0] });
-    deliverResults();
-    if (output?.files?.at(-1)?.filename?.endsWith(".concepts")) noteSavedSet(output.name[0]);
-  });
-  for (const ending of ENDINGS) {
-    listen(ending, () => galleries.forEach((each) => each.endTraining()));
-  }
+  const [run, send] = [app.queuePrompt, api.queuePrompt];
+  app.queuePrompt = async function (...values) {
+    await finishRenames();
+    return run.apply(this, values);
+  };
+  api.queuePrompt = function (number, job, ...rest) {
+    const tab = tabInView();
+    const answer = send.call(this, number, job, ...rest);
+    queueing = Promise.allSettled([queueing, noteQueued(tab, job.output, answer)]);
+    return answer;
+  };
+
+  for (const ending of ENDINGS) api.addEventListener(ending, ({ detail }) => noteEnded(detail));
   for (const next of ["executing", ...ENDINGS]) api.addEventListener(next, clearProgressText);
+  api.addEventListener("reconnected", () => refreshPanels({ force: true }));
+  api.addEventListener("concept_discovery.shown", ({ detail }) => {
+    noteSaved(detail);
+    refreshPanels({ force: true });
+  });
 }
 
-export function deliverResults() {
-  const due = undelivered.filter(({ workflow }) => workflow === app.graph.id);
-  undelivered = undelivered.filter((result) => !due.includes(result));
-  for (const { node, key } of due) galleryOf(node)?.showResult(key);
+async function noteQueued(tab, graph, answer) {
+  const { prompt_id: id, node_errors: refusals } = await answer.catch((error) => error.response);
+  noteFailures(tab, Object.entries(refusals ?? {}).map(refusal));
+  if (!id) return;
+  const nodes = Object.keys(graph).filter((node) => SHOWING.includes(graph[node].class_type));
+  jobs.set(id, { tab, nodes });
+  if (nodes.length) rememberKeys(tab, await ask("job", { job_id: id, nodes }));
 }
 
-function listen(event, handle) {
-  api.addEventListener(event, async ({ detail }) => handle(detail, (await queued) ?? app.graph.id));
+function refusal([id, { class_type: kind, errors }]) {
+  const causes = errors.map(({ message, details }) => (details ? `${message}: ${details}` : message));
+  return { id, kind, message: causes.join("\n").replace(/^Custom validation[^:]*: \w+ - /gm, "") };
 }
 
-function galleryOf(id) {
-  const node = nodeOfJob(id);
-  return [...galleries].find((each) => each.node === node);
+async function noteEnded({ prompt_id: id, ...ending }) {
+  await queueing;
+  const { tab = tabInView(), nodes = [] } = jobs.get(id) ?? {}; // unknown after a reload
+  jobs.delete(id);
+  if (ending.exception_message) {
+    const { node_id, node_type: kind, exception_message: message, exception_type: type } = ending;
+    noteFailures(tab, [{ id: node_id, kind, message, type }], { add: true });
+  }
+  if (!nodes.length) return;
+  await ask("job", { job_id: id, nodes });
+  refreshPanels({ force: true });
 }
 
 /** The host would leave "up to 0:03:00 left" on a node that has stopped early. */
 function clearProgressText() {
   for (const node of app.canvas.graph.nodes) {
     const text = widget(node, PROGRESS_TEXT);
-    if (text && node.constructor.nodeData.category.startsWith(CATEGORY)) node.removeWidget(text);
+    if (text && isOurs(node)) node.removeWidget(text);
   }
 }

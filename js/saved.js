@@ -1,20 +1,46 @@
-// The host lists a folder's files once, when the page loads. Load Concepts offers later sets too.
+// Where a node saved, and the lists of the nodes that load it.
 
-import { galleries } from "./gallery.js";
-import { widget } from "./host.js";
-import { LOAD } from "./wiring.js";
+import { app } from "../../scripts/app.js";
+import { element, statusLine } from "./dom.js";
+import { addPanel, ask, widget } from "./host.js";
+import { keyOf } from "./keys.js";
+import { keepFresh } from "./panels.js";
+import { LOAD, SAVE } from "./wiring.js";
 
-const savedSinceLoad = new Set();
+const HEIGHT = 52;
+const LOADERS = { [SAVE]: LOAD, KMMSaveLatents: "KMMLoadLatents" };
 
-export function offerSavedSets(node) {
-  const { options } = widget(node, "name");
-  options.values = [...new Set([...savedSinceLoad, ...options.values])];
+// The host lists a folder's files once, when the page loads. These came later.
+const savedSinceLoad = Object.fromEntries(Object.values(LOADERS).map((kind) => [kind, new Set()]));
+
+export function addPlace(node) {
+  const status = statusLine();
+  const panel = element("div", { className: "cd-place" }, status.line);
+  addPanel(node, "place", panel, { getMinHeight: () => HEIGHT });
+  node.setSize(node.computeSize().map((least, side) => Math.max(least, node.size[side])));
+  let asked = null;
+
+  async function refresh({ force = false } = {}) {
+    const key = keyOf(node);
+    if (!force && asked && key === asked.key) return;
+    const mine = (asked = { key });
+    const { place, exists } = key ? await ask("place", { key }).catch(() => ({})) : {};
+    if (asked !== mine) return;
+    if (!place) status.say("Nothing is saved yet.");
+    else status.say(exists ? `Saved in ${place}` : `${place} is gone. Run again.`, !exists);
+  }
+  keepFresh(node, { refresh });
 }
 
-export function noteSavedSet(name) {
-  savedSinceLoad.add(name);
-  for (const gallery of galleries) {
-    if (gallery.node.comfyClass === LOAD) offerSavedSets(gallery.node);
-    gallery.refresh({ force: true });
-  }
+export function offerSaved(node) {
+  const later = savedSinceLoad[node.comfyClass];
+  if (!later) return;
+  const { options } = widget(node, "name");
+  options.values = [...new Set([...later, ...options.values])];
+}
+
+export function noteSaved({ kind, entry }) {
+  if (!LOADERS[kind]) return;
+  savedSinceLoad[LOADERS[kind]].add(entry);
+  for (const graph of [app.graph, ...app.graph.subgraphs.values()]) graph.nodes.forEach(offerSaved);
 }

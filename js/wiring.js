@@ -1,17 +1,23 @@
 // Which concepts reach a node. Only the wires are read here: the server works out the names.
 
 import { ask, widget } from "./host.js";
+import { keyOf } from "./keys.js";
 
 export const DISCOVER = "DiscoverConcepts";
 export const LOAD = "ConceptLoad";
 export const NAME = "ConceptName";
 export const EDIT = "ConceptEdit";
 export const COMPOSER = "ConceptANDComposer";
+export const SAVE = "ConceptSave";
+export const SAVERS = [SAVE, "ConceptSaveLabels", "KMMSaveLatents"];
 
+const CATEGORY = "concept discovery";
 const CARRIERS = ["CONCEPTS", "CONCEPT_RESULTS"];
 const BYPASSED = 4;
 
 const isBypassed = (node) => node.mode === BYPASSED;
+
+export const isOurs = (node) => node.constructor.nodeData?.category?.startsWith(CATEGORY);
 
 export const edits = (node) => node.comfyClass === EDIT && !isBypassed(node);
 
@@ -38,7 +44,8 @@ export function recipeOf(node, planned = new Map()) {
       const saved = widget(node, "name").value;
       return saved && !isWired(node, "name") ? { saved } : null;
     }
-    return node.properties.gallery ? { run: node.properties.gallery } : null;
+    const run = keyOf(node);
+    return run ? { run } : null;
   }
   const recipes = suppliers(node).map((each) => recipeOf(each, planned));
   const [concepts = null, more] = recipes;
@@ -47,12 +54,14 @@ export function recipeOf(node, planned = new Map()) {
   return { concepts, more, keep: widget(node, "keep").value, rename: widget(node, "rename").value };
 }
 
-export const cardsOf = async (recipe) => (recipe ? (await ask("cards", { recipe })).cards : []);
+/** The `cards`, and whether they are still in `training`. */
+export const describe = async (recipe) => (recipe ? ask("cards", { recipe }) : { cards: [] });
 
 /** The cards by the names that this node's own widgets know them by. */
-export function cardsAt(node, planned) {
+export async function cardsAt(node, planned) {
   const recipe = recipeOf(node, planned);
-  return cardsOf(recipe && edits(node) ? { ...recipe, keep: "", rename: "" } : recipe);
+  const incoming = recipe && edits(node) ? { ...recipe, keep: "", rename: "" } : recipe;
+  return (await describe(incoming)).cards;
 }
 
 /** The nodes that get a source's names, each after those that supply it. */

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .concepts.concept import Role
 from .errors import UserError
+from .hashing import digest, sampled
 from .pictures import square, squares
 from .progress import Observer, Progress, unobserved
 
@@ -28,6 +29,11 @@ class Extractor(torch.nn.Module):
     size: int
     mean: Colours = (0.0, 0.0, 0.0)
     std: Colours = (1.0, 1.0, 1.0)
+
+    def fingerprint(self) -> str:
+        """Differs between extractors that would see differently."""
+        options = {k: v for k, v in vars(self).items() if isinstance(v, str | int | tuple | list)}
+        return digest(self.name, options, *map(sampled, self.parameters()))
 
     def prepared(self, pictures: Tensor) -> Tensor:
         """The central square at the network's size and on its scale."""

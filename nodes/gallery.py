@@ -2,101 +2,77 @@
 
 The page describes the concepts on a wire as a recipe, which gives their cards without a job:
 
-    {"run": key}       what a node put out, with the key from `gallery_output`
+    {"run": key}       what a node put out, with its key from showing.py
     {"saved": name}    Load Concepts
     {"concepts": recipe, "keep": text, "rename": text, "more": recipe}    Edit Concepts
 """
 
-import logging
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from ..backends.comfy.folders import embedding_roots, gallery_folder
-from ..backends.comfy.page import is_watched, send_event
-from ..formats.concept_sets import SUFFIX
-from ..formats.galleries import keep_gallery, recall_gallery
-from ..formats.library import find_saved, list_saved, load_concepts
-from ..formats.resaving import concept_ids, embedding_files
+from ..backends.comfy.folders import embedding_roots
+from ..formats.library import embedding_name, find_saved, load_concepts
 from ..kernels.concepts.concept import Concept, ConceptSet
-from ..kernels.concepts.editing import edit, with_rename
+from ..kernels.concepts.editing import edit
+from ..kernels.concepts.renaming import with_name
 from ..kernels.errors import UserError
-from ..kernels.progress import Observer, Progress
 from ..sheets.cards import Card, cards
+from .showing import shown
 
 Recipe = dict[str, Any]
 
 
-def gallery_output(concepts: ConceptSet) -> dict[str, list[str]]:
-    """A node's `ui`, by which its gallery finds the cards again, also after a restart."""
-    try:
-        return {"gallery": [keep_gallery(_cards_with_ids(concepts), gallery_folder())]}
-    except OSError as error:  # no reason to lose an hour's training
-        logging.warning("Cannot keep the concept gallery: %s", error)
-        return {"gallery": []}
+@dataclass(frozen=True, eq=False)
+class StandIn(Concept):
+    """As much of a concept as Edit Concepts needs."""
+
+    card: Card = field(default_factory=dict)
+
+    @property
+    def identity(self) -> str:
+        return self.card.get("id", "")
 
 
-def with_live_gallery(observe: Observer) -> Observer:
-    """In a page, cards take the place of the preview. Other clients get the host's own."""
-
-    def observe_and_show(progress: Progress) -> None:
-        if progress.concepts is not None and is_watched():
-            send_event("training", cards=cards(progress.concepts))
-            progress = replace(progress, preview=None)
-        observe(progress)
-
-    return observe_and_show
+def stand_ins(some: Sequence[Card]) -> ConceptSet:
+    concepts = (StandIn(card["name"], {"l": torch.zeros(1, 1)}, card=card) for card in some)
+    return ConceptSet.without_pictures("SD1", *concepts)
 
 
 def describe(recipe: Recipe) -> dict[str, Any]:
-    """The cards, each with its `embedding:` text if a file holds it."""
-    found = _follow(recipe)
-    texts = _embedding_texts(found, recipe.get("saved"))
-    return {"cards": [card | {"embedding": texts.get(card["id"])} for card in found]}
+    training = "run" in recipe and shown(recipe["run"]).get("training", False)
+    return {"cards": _follow(recipe), "training": training}
 
 
-def rename(recipe: Recipe, concept_id: str, name: str) -> dict[str, Any]:
+def embedding_text(recipe: Recipe, concept_id: str, saves: Sequence[str]) -> dict[str, str]:
+    """What loads that concept in any prompt. `saves` are the keys of the nodes that saved it."""
+    preferred = [*(shown(key).get("entry", "") for key in saves), recipe.get("saved", "")]
+    name = embedding_name(concept_id, embedding_roots(), preferred)
+    if name is None or " " in name:  # the host reads a name only up to the first space
+        raise UserError("No file holds it yet. Connect Save Concepts and run the workflow.")
+    return {"text": f"embedding:{name}"}
+
+
+def rename(recipe: Recipe, concept_id: str, name: str) -> dict[str, str]:
     """The `rename` text with which that Edit Concepts gives one more concept a name."""
-    incoming = _follow(recipe | {"rename": ""})
-    names = [card["name"] for card in incoming]
-    old = next((card["name"] for card in incoming if card["id"] == concept_id), None)
-    if old is None:
+    incoming = stand_ins(_follow(recipe | {"rename": ""})).concepts
+    concept = next((each for each in incoming if each.identity == concept_id), None)
+    if concept is None:
         raise UserError("Edit Concepts does not keep this concept. Add it to `keep` first.")
-    text = with_rename(recipe["rename"], old, name, names)
+    text = with_name(recipe["rename"], concept, name)
     _follow(recipe | {"rename": text})  # refuses two concepts of one name
     return {"text": text}
 
 
 def _follow(recipe: Recipe) -> list[Card]:
     if "run" in recipe:
-        return recall_gallery(recipe["run"], gallery_folder())
+        if "cards" not in (found := shown(recipe["run"])):
+            raise UserError("Run the workflow to see its concepts here.")
+        return found["cards"]
     if "saved" in recipe:
-        return _cards_with_ids(load_concepts(find_saved(recipe["saved"], embedding_roots())))
-    first, second = _follow(recipe["concepts"]), _follow(recipe["more"]) if "more" in recipe else []
-    more = _stand_in(second, len(first)) if second else None
-    edited = edit(_stand_in(first, 0), recipe["keep"], recipe["rename"], more)
-    return [(first + second)[int(c.vectors["l"])] | {"name": c.name} for c in edited.concepts]
-
-
-def _stand_in(some: list[Card], start: int) -> ConceptSet:
-    """A set that Edit Concepts can work on, in which a concept's vector is its card's number."""
-    numbered = enumerate(some, start)
-    concepts = (Concept(card["name"], {"l": torch.tensor([[n]])}) for n, card in numbered)
-    return ConceptSet.without_pictures("SD1", *concepts)
-
-
-def _cards_with_ids(concepts: ConceptSet) -> list[Card]:
-    pairs = zip(cards(concepts), concept_ids(concepts), strict=True)
-    return [card | {"id": identity} for card, identity in pairs]
-
-
-def _embedding_texts(some: list[Card], loaded: str | None) -> dict[str, str]:
-    """By identity. Where several sets hold a concept, the one that was loaded comes first."""
-    saved = list_saved(embedding_roots())
-    if loaded in saved and saved[loaded].suffix != SUFFIX:
-        # The host reads a name only up to the first space.
-        return {} if " " in loaded else {some[0]["id"]: f"embedding:{loaded.rpartition('.')[0]}"}
-    labels = sorted(saved, key=lambda label: label != loaded)
-    files = embedding_files(saved[label] for label in labels if saved[label].suffix == SUFFIX)
-    return {identity: f"embedding:{path.stem}" for identity, path in files.items()}
+        return cards(load_concepts(find_saved(recipe["saved"], embedding_roots())))
+    more = stand_ins(_follow(recipe["more"])) if "more" in recipe else None
+    edited = edit(stand_ins(_follow(recipe["concepts"])), recipe["keep"], recipe["rename"], more)
+    return [c.card | {"name": c.name} for c in edited.concepts if isinstance(c, StandIn)]

@@ -3,16 +3,18 @@
 from typing import Any
 
 from ..backends.comfy.folders import picture_roots
-from ..backends.comfy.page import add_route, watch
+from ..backends.comfy.page import add_route
 from ..formats.uploads import pictures_among, reserve_folder
-from . import gallery
+from . import gallery, showing
 
 
 def add_routes() -> None:
     add_route("cards", gallery.describe)
+    add_route("embedding", gallery.embedding_text)
     add_route("rename", gallery.rename)
     add_route("new_folder", _new_folder)
-    add_route("watch", watch)
+    add_route("job", showing.keys_of_job)
+    add_route("place", showing.saved_place)
 
 
 def _new_folder(name: str, files: list[str]) -> dict[str, Any]:

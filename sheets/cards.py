@@ -33,6 +33,7 @@ def _card(concepts: ConceptSet, index: int, prompt: Prompt) -> Card:
     concept, (before, _, after) = concepts.concepts[index], prompt
     sources = [concepts.pictures[n] for n in concepts.strongest_pictures(index)[:PICTURES]]
     return {
+        "id": concept.identity,
         "name": concept.name,
         "role": concept.role,
         "around": [before, after],

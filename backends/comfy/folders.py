@@ -23,13 +23,15 @@ def output_folder() -> Path:
     return Path(folder_paths.get_output_directory())
 
 
-def snapshot_folder() -> Path:
-    """Not under `temp`, which the host empties when it starts."""
-    return Path(folder_paths.get_user_directory()) / "concept_discovery" / "snapshots"
+def kept_folder(name: str) -> Path:
+    """For files that save time. Not under `temp`, which the host empties when it starts."""
+    return Path(folder_paths.get_user_directory()) / "concept_discovery" / name
 
 
-def gallery_folder() -> Path:
-    return snapshot_folder().with_name("galleries")
+def shortened(path: Path) -> str:
+    """From ComfyUI's own folder on, if it lies there."""
+    base = Path(folder_paths.base_path)
+    return path.relative_to(base).as_posix() if path.is_relative_to(base) else str(path)
 
 
 def download_entry(file: Path) -> dict[str, str]:

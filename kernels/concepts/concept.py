@@ -2,23 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from ..errors import UserError
+from ..hashing import digest
 
 Family = Literal["SD1", "SD2", "SDXL"]
 Role = Literal["subject", "look", "part"]
 Vectors = Mapping[str, Tensor]  # one [n, D] tensor for each text encoder
 
+IDENTITY_LENGTH = 12  # hexadecimal digits
 ENCODERS: Mapping[Family, tuple[str, ...]] = {"SD1": ("l",), "SD2": ("h",), "SDXL": ("l", "g")}
 
 
 def vector_count(vectors: Vectors) -> int:
     """The tokens that a concept takes in a prompt, which is the same for every encoder."""
     return len(next(iter(vectors.values())))
+
+
+def numbered_name(index: int) -> str:
+    """What a concept is called until it is named."""
+    return f"c{index + 1}"
 
 
 def rivals_among(roles: Sequence[Role]) -> list[list[int]]:
@@ -32,6 +40,14 @@ class Concept:
     vectors: Vectors
     role: Role = "subject"
     thumbnail: Tensor | None = None  # a generated sample, uint8 [3, 128, 128]
+    templates: tuple[str, ...] = ()  # the prompts that it was trained in, if they are known
+    resolution: int = 0  # and the size that it was trained at
+    name_is_suggested: bool = False  # by a model, so that a better suggestion may replace it
+
+    @cached_property
+    def identity(self) -> str:
+        """The same under any name and in any set or file, since only the vectors count."""
+        return digest({key: rows.float() for key, rows in self.vectors.items()})[:IDENTITY_LENGTH]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +56,6 @@ class Source:
 
     name: str
     thumbnail: Tensor  # uint8 [3, 128, 128]
-
-    @property
-    def identity(self) -> bytes:
-        """The same for copies of a picture, whatever their names."""
-        return self.thumbnail.numpy().tobytes()
 
 
 @dataclass(frozen=True, eq=False)

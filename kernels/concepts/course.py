@@ -1,6 +1,5 @@
 """A training run from its first step to its last: when to stop, and how not to lose it."""
 
-import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,16 +37,26 @@ class NoSnapshots:
     def remove(self, key: str) -> None: ...
 
 
-def digest(*parts: object) -> str:
-    """A dict stands for the values of its tensors, and anything else for its `repr`."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, dict):
-            for tensor in part.values():
-                hashed.update(tensor.numpy().tobytes())
-        else:
-            hashed.update(repr(part).encode())
-    return hashed.hexdigest()[:32]
+@dataclass
+class SnapshotsOfRun:
+    """Notes the keys that a run asks for, to remove those snapshots once its result is safe."""
+
+    snapshots: Snapshots
+    keys: list[str] = field(default_factory=list)
+
+    def load(self, key: str) -> State | None:
+        self.keys.append(key)
+        return self.snapshots.load(key)
+
+    def save(self, key: str, state: State) -> None:
+        self.snapshots.save(key, state)
+
+    def remove(self, key: str) -> None:
+        self.snapshots.remove(key)
+
+    def remove_all(self) -> None:
+        for key in self.keys:
+            self.remove(key)
 
 
 def has_converged(losses: Sequence[float]) -> bool:

@@ -1,52 +1,36 @@
 """Discovery from end to end: pictures in, a concept set out."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import asdict, replace
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from ..errors import UserError
 from ..features import Extractor, Loadable
+from ..hashing import digest
+from ..identity import count_different
 from ..limits import PICTURES
 from ..pictures import THUMBNAIL_SIZE, picture_names, thumbnail
 from ..progress import Observer, unobserved
 from ..workers import ALONE, Workers
+from .as_trained import prompts_for
 from .backend import Backend
 from .concept import ConceptSet, Source
-from .course import NoSnapshots, Snapshots
-from .denoiser import Denoiser, cost
+from .course import NoSnapshots, Snapshots, SnapshotsOfRun
+from .denoiser import Denoiser
 from .examples import cut_outs, sightings, whole_pictures
 from .profiles import Profiler
-from .run import Run
+from .result import Discovery, Results
+from .run import Run, first_noise
+from .sampling import sample
 from .settings import Settings
 from .starting import Seeds, continuing, find_seeds, in_role
 
 SAMPLE_STEPS = 16
-
-
-@dataclass(frozen=True)
-class Discovery:
-    concepts: ConceptSet
-    samples: Tensor  # uint8 [K, S, 3, 128, 128]
-    losses: Sequence[tuple[int, float]]  # on one fixed batch, by step
-    evaluations: dict[str, int]
-
-    @property
-    def report(self) -> dict[str, Any]:
-        return {
-            "concepts": self.concepts.names,
-            "roles": self.concepts.roles,
-            "pictures": [picture.name for picture in self.concepts.pictures],
-            "weights": self.concepts.weights.tolist(),
-            "strays": [picture.name for picture in self.concepts.strays],
-            "steps": self.losses[-1][0],
-            "losses": self.losses,
-            "evaluations": self.evaluations,
-            "cost": cost(self.evaluations),
-            "settings": self.concepts.settings,
-        }
+FOR_SAMPLES = ("samples",)  # the settings that change no training
 
 
 @torch.inference_mode(False)
@@ -59,6 +43,7 @@ def discover(
     names: Sequence[str] | None = None,
     start: ConceptSet | None = None,
     snapshots: Snapshots | None = None,
+    results: Results | None = None,
     workers: Workers = ALONE,
     observe: Observer = unobserved,
 ) -> Discovery:
@@ -72,18 +57,26 @@ def discover(
         templates = settings.templates or tuple(start.settings.get("templates", ()))
         settings = replace(settings, templates=templates)
     sources = sources_of(pictures, names, least=1 if start else settings.least_pictures)
-    backend.check_memory(gradients=True)
-    snapshots = snapshots or NoSnapshots()
-    profiler = Profiler(backend, settings.seed, snapshots, observe)
-    if start is None:
-        seeds = workers.on_first(
-            lambda: find_seeds(features, pictures, settings, profiler, observe)
-        )
+    features, kept = cache(features), SnapshotsOfRun(snapshots or NoSnapshots())
+    key = cache(lambda: _training_key(backend, pictures, settings, features, start))
+
+    if found := workers.on_first(lambda: results.load(key()) if results else None):
+        found = _under_names(found, sources, start)
+        if all(found.concepts.settings[name] == getattr(settings, name) for name in FOR_SAMPLES):
+            return found
     else:
-        seeds = continuing(start, sources, settings)
-    found = train(backend, pictures, sources, seeds, settings, start, snapshots, workers, observe)
-    for key in profiler.keys:
-        snapshots.remove(key)
+        backend.check_memory(gradients=True)
+        if start is None:
+            profiler = Profiler(backend, settings.seed, kept, observe)
+            seeds = workers.on_first(
+                lambda: find_seeds(features, pictures, settings, profiler, observe)
+            )
+        else:
+            seeds = continuing(start, sources, settings)
+        found = train(backend, pictures, sources, seeds, settings, start, kept, workers, observe)
+    found = with_samples(backend, found, settings, observe)
+    if workers.rank == 0 and (results is None or results.save(key(), found)):
+        kept.remove_all()
     return found
 
 
@@ -99,7 +92,7 @@ def train(
     workers: Workers = ALONE,
     observe: Observer = unobserved,
 ) -> Discovery:
-    """Discovery from the seeds on."""
+    """Discovery from the seeds on, without the samples."""
     if seeds.masks is None:
         examples = whole_pictures(backend, pictures, settings.flips, observe)
     else:
@@ -111,15 +104,34 @@ def train(
         denoiser = Denoiser(backend, *seeds.passes)
         run = Run(denoiser, examples, sources, seeds, settings, start, workers, observe)
         course = run.begin()
-        trainer, key = course.trainer, run.complete(course, snapshots)
+        run.complete(course, snapshots)
         training, losses = run.state(course), course.history()
-        weights = run.exact_weights(trainer)
-        sampled = run.sample(trainer.concepts, settings.samples, SAMPLE_STEPS, observe)
-    samples = _decode(backend, sampled)
-    found = run.concept_set(trainer, weights, list(samples[:, :1].flatten(0, 1)))
-    if workers.rank == 0:
-        snapshots.remove(key)
-    return Discovery(replace(found, training=training), samples, losses, denoiser.evaluations)
+        weights = run.exact_weights(course.trainer)
+    found = replace(run.concept_set(course.trainer, weights), training=training)
+    no_samples = _decode(backend, torch.empty(len(found.concepts), 0, 1))
+    return Discovery(found, no_samples, losses, denoiser.evaluations)
+
+
+@torch.inference_mode(False)
+def with_samples(
+    backend: Backend, found: Discovery, settings: Settings, observe: Observer = unobserved
+) -> Discovery:
+    """With new pictures of each concept. The first of them becomes its thumbnail."""
+    denoiser, concepts = Denoiser(backend), found.concepts
+    samples = found.samples[:, :0]
+    if settings.samples:
+        blank = backend.encode_pictures(torch.zeros(1, 3, backend.resolution, backend.resolution))
+        noise = first_noise(settings.seed, settings.samples, blank.shape[1:])
+        with backend.loaded(gradients=False):
+            latents = sample(denoiser, prompts_for(concepts), noise, SAMPLE_STEPS, observe)
+        samples = _decode(backend, latents)
+    pairs = zip(concepts.concepts, samples, strict=True)
+    shown = tuple(replace(each, thumbnail=own[0] if len(own) else None) for each, own in pairs)
+    used = {**concepts.settings, **{name: getattr(settings, name) for name in FOR_SAMPLES}}
+    passes = Counter(found.evaluations)
+    passes.update(denoiser.evaluations)
+    concepts = replace(concepts, concepts=shown, settings=used)
+    return Discovery(concepts, samples, found.losses, dict(passes))
 
 
 def sources_of(
@@ -132,7 +144,7 @@ def sources_of(
     sources = tuple(
         Source(name, thumbnail(picture)) for name, picture in zip(names, pictures, strict=True)
     )
-    different = len({source.identity for source in sources})
+    different = count_different((source.thumbnail for source in sources), enough=least)
     if different < least:
         copies = f", of which only {different} differ" if different < len(sources) else ""
         raise UserError(
@@ -140,6 +152,39 @@ def sources_of(
             f"{copies}. Add pictures, or lower num_concepts."
         )
     return sources
+
+
+def _training_key(
+    backend: Backend,
+    pictures: Sequence[Tensor],
+    settings: Settings,
+    features: Callable[[], Loadable[Extractor]],
+    start: ConceptSet | None,
+) -> str:
+    """Stands for everything that the trained concepts depend on. No name does."""
+    chosen = {name: value for name, value in asdict(settings).items() if name not in FOR_SAMPLES}
+    if start is None:
+        begun: list[object] = [_needs_features(settings) and features().network.fingerprint()]
+    else:
+        begun = [(each.identity, each.role, each.templates) for each in start.concepts]
+        begun += [start.weights, start.masks, start.typicality, start.training]
+        begun += [each.thumbnail for each in start.pictures]
+    pixels = (picture.movedim(0, -1) for picture in pictures)  # as they lie in memory
+    model = backend.fingerprint(), backend.resolution
+    return digest(model, chosen, settings.recipe, *begun, *pixels)
+
+
+def _needs_features(settings: Settings) -> bool:
+    return settings.method == "fast" or not settings.num_concepts or len(settings.roles) > 1
+
+
+def _under_names(
+    found: Discovery, sources: tuple[Source, ...], start: ConceptSet | None
+) -> Discovery:
+    """A kept result, with the names that its pictures and its first concepts have now."""
+    pairs = zip(found.concepts.concepts, (start or found.concepts).concepts, strict=True)
+    named = (replace(c, name=n.name, name_is_suggested=n.name_is_suggested) for c, n in pairs)
+    return replace(found, concepts=replace(found.concepts, concepts=tuple(named), pictures=sources))
 
 
 def _decode(backend: Backend, latents: Tensor) -> Tensor:

@@ -14,8 +14,9 @@ from ..errors import UserError
 from ..features import Extractor, Loadable, TextReader, extract
 from ..progress import Observer, unobserved
 from .concept import ConceptSet, Role
-from .editing import renamed, unused_name
+from .editing import unused_name
 from .prompts import TEMPLATES
+from .renaming import is_named, renamed
 
 SUGGESTIONS = 5
 
@@ -50,7 +51,10 @@ def suggest_names(
     words: Sequence[str] = (),
     observe: Observer = unobserved,
 ) -> dict[str, Naming]:
-    """A different word for each concept that has pictures to show, by its present name."""
+    """A different word for each concept that has pictures to show, by its present name.
+
+    A concept that someone has named gets suggestions too, but its word is the name that it has.
+    """
     if not isinstance(reader := features.network, TextReader):
         raise UserError(
             f"The extractor {reader.name} cannot read words. "
@@ -58,23 +62,27 @@ def suggest_names(
         )
     shown, words = _appearances(concepts, features, observe), list(dict.fromkeys(words))
     roles = [concepts.concepts[concepts.index(name)].role for name in shown]
+    given = {concept.name for concept in concepts.concepts if is_named(concept)}
+    open_rows = [row for row, name in enumerate(shown) if name not in given]
     choices = {role: words or reader.vocabulary(role) for role in dict.fromkeys(roles)}
     everything = list(dict.fromkeys(chain(*choices.values())))
     column = {word: index for index, word in enumerate(everything)}
     similarity = torch.full((len(shown), len(everything)), -torch.inf)
     for role, allowed in choices.items():
-        if len(allowed) < (needed := len(roles) if words else roles.count(role)):
+        needed = sum(bool(words) or roles[row] == role for row in open_rows)
+        if len(allowed) < needed:
             raise UserError(f"{needed} concepts need as many different words. Add some to `words`.")
         texts = read_words(features, allowed, TEMPLATES[role][0], observe)
         columns = torch.tensor([column[word] for word in allowed])
         for row, appearance in enumerate(shown.values()):
             if roles[row] == role:
                 similarity[row, columns] = texts @ appearance
-    _, matched = linear_sum_assignment(similarity, maximize=True)
+    _, columns = linear_sum_assignment(similarity[open_rows], maximize=True)
+    matched = {row: everything[index] for row, index in zip(open_rows, columns, strict=True)}
     best, nearest = similarity.topk(min(SUGGESTIONS, len(everything)))
     return {
         name: Naming(
-            everything[matched[row]],
+            matched.get(row, name),
             {everything[i]: float(value) for i, value in zip(nearest[row], best[row], strict=True)},
         )
         for row, name in enumerate(shown)
@@ -83,11 +91,12 @@ def suggest_names(
 
 def name_concepts(concepts: ConceptSet, namings: Mapping[str, Naming]) -> ConceptSet:
     """The set with those words as its names, in a form that a prompt can refer to."""
-    taken, names = set(concepts.names) - namings.keys(), {}
-    for old, naming in namings.items():
-        names[old] = unused_name(re.sub(r"[<>=]", "_", naming.word), taken)
+    due = [c.name for c in concepts.concepts if c.name in namings and not is_named(c)]
+    taken, names = set(concepts.names) - set(due), {}
+    for old in due:
+        names[old] = unused_name(re.sub(r"[<>=]", "_", namings[old].word), taken)
         taken.add(names[old])
-    return renamed(concepts, names)
+    return renamed(concepts, names, suggested=True)
 
 
 def read_words(

@@ -12,12 +12,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..features import colourless
+from ..hashing import digest
 from ..pictures import squares
 from ..progress import Observer, Progress, unobserved
 from ..workers import ALONE
 from .backend import Backend
 from .concept import Concept, Vectors
-from .course import Snapshots, digest
+from .course import Snapshots
 from .denoiser import Denoiser
 from .examples import Examples, whole_pictures
 from .prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
@@ -40,16 +41,13 @@ class Profiler:
     seed: int
     snapshots: Snapshots
     observe: Observer
-    keys: list[str] = field(default_factory=list)  # of its snapshots
     passes: tuple[int, int] = (0, 0)  # forward and backward
     sketches: list[Vectors] = field(default_factory=list)  # the columns of its last answer
 
     def __call__(self, pictures: Sequence[Tensor]) -> Tensor:
         backend = self.backend
         grey = [colourless(squares([each], backend.resolution))[0].cpu() for each in pictures]
-        shown = {str(index): picture[0] for index, picture in enumerate(grey)}
-        key = digest("profiles", backend.fingerprint(), self.seed, shown)
-        self.keys.append(key)
+        key = digest("profiles", backend.fingerprint(), self.seed, *(each[0] for each in grey))
         state = self.snapshots.load(key) or {}
         if len(state.get("losses", ())) < len(pictures):
             examples = whole_pictures(backend, grey, False, self.observe)
@@ -63,7 +61,8 @@ class Profiler:
         """Sketch the first pictures and score them all, going on from `state` if there is one."""
         latents, denoiser = examples.latents[:, 0], Denoiser(self.backend)
         own = torch.eye(len(latents))[:, :SKETCHES]
-        first = [Concept("sketch", self.backend.word_vectors(GENERIC_WORD))] * own.shape[1]
+        vectors = self.backend.word_vectors(GENERIC_WORD)
+        first = [Concept("sketch", vectors, templates=(PLAIN_TEMPLATE,))] * own.shape[1]
         settings = Settings(seed=self.seed, templates=(PLAIN_TEMPLATE,))
         trainer = Trainer(denoiser, examples, first, own, settings, recipe=SKETCHING)
         losses = state.get("losses", torch.empty(0, len(first), dtype=torch.float64))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from ..errors import UserError
 from .backend import Prompt
-from .concept import Role, Vectors
+from .concept import Concept, Role, Vectors
 
 PLACE = "{}"
 GENERIC_WORD = "object"
@@ -44,6 +44,10 @@ def templates_for(roles: Sequence[Role], own: Sequence[str]) -> list[Sequence[st
     """For each concept. Beside subjects, looks keep their own, or the two could end as twins."""
     kept = {"look"} if set(roles) != {"look"} else set()
     return [own if own and role not in kept else TEMPLATES[role] for role in roles]
+
+
+def templates_of(concept: Concept) -> Sequence[str]:
+    return concept.templates or TEMPLATES[concept.role]
 
 
 def fill(template: str, vectors: Vectors) -> Prompt:

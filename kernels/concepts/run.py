@@ -9,15 +9,16 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from ..chance import generator_for
+from ..hashing import digest
 from ..pictures import thumbnail
-from ..progress import Observer, unobserved
+from ..progress import Observer
 from ..workers import Workers
 from .backend import Prompt
 from .concept import Concept, ConceptSet, Source, Vectors, rivals_among, vector_count
-from .course import Course, Snapshots, digest
+from .course import Course, Snapshots
 from .denoiser import Denoiser
 from .examples import Examples
-from .prompts import GENERIC_WORD, fill, templates_for
+from .prompts import GENERIC_WORD, fill, templates_for, templates_of
 from .regrouping import most_doubtful, regrouped, strongest
 from .sampling import RoughDecoder, sample
 from .scoring import Scorer
@@ -27,8 +28,13 @@ from .training import State, Trainer
 
 PREVIEW_STEPS = 8
 PREVIEWED = 9  # concepts
-SHAPE_A_STEP = ("seed", "learning_rate", "flips", "templates")  # beside the recipe
+SHAPE_A_STEP = ("seed", "learning_rate", "flips")  # beside the recipe and the templates
 FOR_NEW_CONCEPTS = ("num_concepts", "find", "looks", "vectors", "words")
+
+
+def first_noise(seed: int, count: int, shape: Sequence[int]) -> Tensor:
+    """Previews and samples start alike, so that a preview shows what the card will."""
+    return torch.randn(count, *shape, generator=generator_for(seed, "samples"))
 
 
 @dataclass
@@ -47,6 +53,8 @@ class Run:
         self.scorer = Scorer(self.denoiser, latents, self.settings.seed, self.workers, self.observe)
         self.rivals = rivals_among(self.seeds.roles)
         self.templates = templates_for(self.seeds.roles, self.settings.templates)
+        if self.start and not self.settings.templates:
+            self.templates = [templates_of(concept) for concept in self.start.concepts]
         # Stands for everything that a step depends on, apart from its seeds and its state.
         self.lineage = digest(
             backend.fingerprint(),
@@ -54,11 +62,16 @@ class Run:
             [getattr(self.settings, name) for name in SHAPE_A_STEP],
             list(self.seeds.roles),
             self.settings.recipe,
-            {str(index): source.thumbnail for index, source in enumerate(self.sources)},
+            self.templates,
+            *(source.thumbnail for source in self.sources),
         )
         given = [dict(concept.vectors) for concept in self.start.concepts] if self.start else []
         self.workers.check_same(digest(self.lineage, self.settings.steps, *given))
-        self.first = self.start.concepts if self.start else self._new_concepts()
+        first = self.start.concepts if self.start else self._new_concepts()
+        self.first = [
+            replace(c, templates=tuple(own), resolution=backend.resolution)
+            for c, own in zip(first, self.templates, strict=True)
+        ]
         self.earlier = self._where_it_stopped()
         self.prior = self.earlier.get("prior", self.seeds.prior)
 
@@ -76,11 +89,9 @@ class Run:
             course.restore(self.earlier)
         return course
 
-    def complete(self, course: Course, snapshots: Snapshots) -> str:
-        """Train to the end, and return the key of the snapshot."""
+    def complete(self, course: Course, snapshots: Snapshots) -> None:
         key = digest(self.lineage, self.settings.steps, self.state(course))
         course.run(snapshots, key, self.observe, preview=lambda: self.preview(course.trainer))
-        return key
 
     def state(self, course: Course) -> State:
         """What `begin` needs to go on exactly."""
@@ -96,27 +107,17 @@ class Run:
         prior = self.prior + held  # which counts for as much as the features do
         return self._solve(trainer.concepts, prior, held, "Solving the weights")
 
-    def sample(
-        self, concepts: Sequence[Vectors], count: int, steps: int, observe: Observer
-    ) -> Tensor:
-        """Latents [K, count, C, H, W]."""
-        shape = (count, *self.examples.latents.shape[2:])
-        if count == 0:
-            return torch.empty(len(concepts), *shape)
-        noise = torch.randn(shape, generator=generator_for(self.settings.seed, "samples"))
-        return sample(self.denoiser, self._prompts(concepts), noise, steps, observe)
-
     def preview(self, trainer: Trainer) -> ConceptSet:
         decode = RoughDecoder(self.examples.latents[:, 0], self.examples.colours)
-        rough = decode(
-            self.sample(trainer.concepts[:PREVIEWED], 1, PREVIEW_STEPS, unobserved)[:, 0]
-        )
+        noise = first_noise(self.settings.seed, 1, self.examples.latents.shape[2:])
+        prompts = self._prompts(trainer.concepts[:PREVIEWED])
+        rough = decode(sample(self.denoiser, prompts, noise, PREVIEW_STEPS)[:, 0])
         return self.concept_set(
             trainer, trainer.weights.detach().cpu(), list(map(thumbnail, rough))
         )
 
     def concept_set(
-        self, trainer: Trainer, weights: Tensor, thumbnails: Sequence[Tensor]
+        self, trainer: Trainer, weights: Tensor, thumbnails: Sequence[Tensor] = ()
     ) -> ConceptSet:
         """The concepts as they stand. Those past the last of the thumbnails have none."""
         concepts = tuple(

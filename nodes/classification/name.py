@@ -10,7 +10,7 @@ from ...kernels.concepts.concept import ConceptSet
 from ...kernels.concepts.naming import name_concepts, suggest_names
 from ...kernels.concepts.prompts import parse_words
 from ...kernels.features import Extractor, Loadable
-from ..gallery import gallery_output
+from ..showing import show_cards
 from ..sockets import CATEGORY, Concepts, Features
 
 
@@ -21,7 +21,8 @@ class ConceptName(io.ComfyNode):
             node_id="ConceptName",
             display_name="Name Concepts",
             category=CATEGORY,
-            description="Names each concept after the word that best fits its pictures.",
+            description="Names concepts after the words that best fit their pictures. Names that "
+            "you gave stay.",
             inputs=[
                 Concepts.Input("concepts", tooltip="A discovered set. It is not changed itself."),
                 Features.Input("features", tooltip="An open_clip model, which reads words."),
@@ -52,6 +53,5 @@ class ConceptName(io.ComfyNode):
             "names": {old: asdict(naming) for old, naming in namings.items()},
             "without_pictures": [name for name in concepts.names if name not in namings],
         }
-        return io.NodeOutput(
-            named, json.dumps(report, ensure_ascii=False), ui=gallery_output(named)
-        )
+        show_cards(named)
+        return io.NodeOutput(named, json.dumps(report, ensure_ascii=False))

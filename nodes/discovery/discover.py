@@ -9,9 +9,10 @@ from torch import Tensor
 from ...backends.comfy.blocking import or_skipped
 from ...backends.comfy.diffusion import ComfyBackend
 from ...backends.comfy.extractor_files import extractor_roots
-from ...backends.comfy.folders import snapshot_folder
+from ...backends.comfy.folders import kept_folder
 from ...backends.comfy.managed import Managed
 from ...backends.comfy.progress import NodeProgress
+from ...formats.finished_runs import ResultFolder
 from ...formats.snapshots import SnapshotFolder
 from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.concept import ConceptSet
@@ -23,7 +24,7 @@ from ...kernels.limits import CONCEPTS
 from ...kernels.pictures import uncropped
 from ...networks.extractors import load_extractor
 from ...sheets.discovery import discovery_sheet
-from ..gallery import gallery_output, with_live_gallery
+from ..showing import show_cards, showing_training
 from ..sockets import (
     CATEGORY,
     Concepts,
@@ -134,18 +135,22 @@ class DiscoverConcepts(io.ComfyNode):
         **settings: Any,
     ) -> io.NodeOutput:
         pictures = to_pictures(images)
-        discovery = discover(
-            ComfyBackend(model, clip, vae, resolution_for(concepts, resolution)),
-            pictures,
-            Settings(templates=parse_templates(templates), words=parse_words(words), **settings),
-            features=lambda: features or Managed(load_extractor(roots=extractor_roots())),
-            names=names,
-            start=concepts,
-            snapshots=SnapshotFolder(snapshot_folder()),
-            observe=with_live_gallery(NodeProgress()),
+        chosen = Settings(
+            templates=parse_templates(templates), words=parse_words(words), **settings
         )
+        with showing_training(NodeProgress()) as observe:
+            discovery = discover(
+                ComfyBackend(model, clip, vae, resolution_for(concepts, resolution)),
+                pictures,
+                chosen,
+                features=lambda: features or Managed(load_extractor(roots=extractor_roots())),
+                names=names,
+                start=concepts,
+                snapshots=SnapshotFolder(kept_folder("snapshots")),
+                results=ResultFolder(kept_folder("results")),
+                observe=observe,
+            )
+            show_cards(found := discovery.concepts)
         sheet = sheet_image(discovery_sheet(discovery))
-        found, report = discovery.concepts, json.dumps(discovery.report, ensure_ascii=False)
-        return io.NodeOutput(
-            found, sheet, report, _masks(found, pictures), ui=gallery_output(found)
-        )
+        report = json.dumps(discovery.report, ensure_ascii=False)
+        return io.NodeOutput(found, sheet, report, _masks(found, pictures))

@@ -2,15 +2,15 @@
 
 from comfy_api.latest import io
 
-from ...backends.comfy.folders import download_entry, embedding_roots, output_folder
+from ...backends.comfy.folders import embedding_roots, output_folder
 from ...formats.files import file_stamp
-from ...formats.library import find_saved, list_saved, load_concepts
-from ...formats.resaving import save_once
+from ...formats.library import find_saved, list_saved, load_concepts, save_once
 from ...kernels.concepts.concept import ConceptSet
+from ..saving import SavingNode
 from ..sockets import CATEGORY, Concepts
 
 
-class SaveConcepts(io.ComfyNode):
+class SaveConcepts(SavingNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -25,7 +25,7 @@ class SaveConcepts(io.ComfyNode):
                     "name",
                     default="concepts",
                     tooltip="The set's folder under embeddings, and the start of each file's name. "
-                    "A name that another set has gets a number. The same set is not saved twice.",
+                    "Nothing is overwritten: another set, or other names, get a new number.",
                 ),
             ],
             outputs=[],
@@ -36,12 +36,11 @@ class SaveConcepts(io.ComfyNode):
         # The host serves downloads from its output folder only, so that gets a copy.
         first, *others = embedding_roots()
         saved = save_once(concepts, name, [first, output_folder() / "concepts"], others)
-        return io.NodeOutput(
-            ui={
-                "name": [saved.name],
-                "text": [f"embedding:{stem}" for stem in saved.embeddings.values()],
-                "files": [download_entry(file) for file in saved.files],
-            }
+        place = first / saved.name
+        files = [*(place / file.name for file in saved.files), *saved.files]
+        texts = [f"embedding:{stem}" for stem in saved.embeddings.values()]
+        return cls.report(
+            name, place, files, entry=saved.name, ui={"name": [saved.name], "text": texts}
         )
 
 

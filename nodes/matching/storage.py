@@ -4,11 +4,11 @@ from pathlib import Path
 
 from comfy_api.latest import io
 
-from ...backends.comfy.folders import download_entry
 from ...backends.comfy.gan_files import LATENT_FOLDER, chosen_file, latent_files, latent_folder
 from ...formats.files import file_stamp
 from ...formats.latents import SUFFIX, read_latents, write_latents
 from ...kernels.matching.generator import Latents
+from ..saving import SavingNode
 from .inputs import CATEGORY, GanLatents
 
 
@@ -16,7 +16,7 @@ def _file(name: str) -> Path:
     return chosen_file(name, latent_files(SUFFIX), f"input/{LATENT_FOLDER}")
 
 
-class SaveLatents(io.ComfyNode):
+class SaveLatents(SavingNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -40,7 +40,7 @@ class SaveLatents(io.ComfyNode):
     @classmethod
     def execute(cls, latents: Latents, name: str) -> io.NodeOutput:
         file = write_latents(latents, latent_folder(), name)
-        return io.NodeOutput(ui={"text": [file.name], "files": [download_entry(file)]})
+        return cls.report(name, file, [file], {"text": [file.name]}, entry=file.name)
 
 
 class LoadLatents(io.ComfyNode):

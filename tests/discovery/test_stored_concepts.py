@@ -180,7 +180,7 @@ def test_a_newer_or_damaged_set_is_refused_by_name(tmp_path):
     path = save_concepts(concept_set(), "pets", [tmp_path]).files[-1]
     with safe_open(path, "pt") as file:
         header = json.loads(file.metadata()["concept_set"])
-    for change, message in (({"version": 2}, "format version 2"), ({"pictures": []}, "damaged")):
+    for change, message in (({"version": 3}, "format version 3"), ({"pictures": []}, "damaged")):
         save_file(
             load_file(path), tmp_path / "odd.concepts", {"concept_set": json.dumps(header | change)}
         )

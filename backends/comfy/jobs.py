@@ -1,0 +1,77 @@
+"""The jobs on the server, as graphs in the API format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from comfy_execution.graph_utils import is_link
+from comfy_execution.utils import get_executing_context
+
+from ...kernels.hashing import digest
+from .page import server
+
+Node = dict[str, Any]
+
+
+@dataclass
+class Job:
+    id: str
+    nodes: dict[str, Node]
+    outputs: list[str]  # the output nodes that were asked for, and that passed validation
+    _keys: dict[tuple[str, bool], str] = field(default_factory=dict)
+
+    def values(self, node: str) -> dict[str, Any]:
+        """The inputs that are known before anything runs."""
+        return {name: v for name, v in self.nodes[node]["inputs"].items() if not is_link(v)}
+
+    def wires(self, node: str) -> dict[str, tuple[str, int]]:
+        """The node and output that each other input comes from."""
+        inputs = self.nodes[node]["inputs"].items()
+        return {name: (v[0], v[1]) for name, v in inputs if is_link(v) and v[0] in self.nodes}
+
+    def fed_by(self, source: str) -> Iterator[tuple[str, str, int]]:
+        """The node, its input and the source's output, for each wire from the source."""
+        for node in self.nodes:
+            wires = self.wires(node).items()
+            yield from ((node, name, slot) for name, (start, slot) in wires if start == source)
+
+    def needed(self) -> set[str]:
+        """The nodes that the outputs depend on, and those outputs."""
+        found, waiting = set(), list(self.outputs)
+        while waiting:
+            if (node := waiting.pop()) not in found:
+                found.add(node)
+                waiting += [start for start, _ in self.wires(node).values()]
+        return found
+
+    def key(self, node: str, with_files: bool = False) -> str:
+        """Stands for the node and all that leads to it, in whichever workflow or job.
+
+        The host notes the state of the files that nodes read once the job has started.
+        """
+        if (node, with_files) not in self._keys:
+            self._keys[node, with_files] = ""  # nodes that do not run may be wired in a circle
+            wires = {n: (self.key(s, with_files), o) for n, (s, o) in self.wires(node).items()}
+            files = with_files and self.nodes[node].get("is_changed")
+            kind = self.nodes[node]["class_type"]
+            self._keys[node, with_files] = digest(kind, self.values(node), wires, files)
+        return self._keys[node, with_files]
+
+
+def find_job(job_id: str) -> Job | None:
+    """Waiting, running or ended. None also in a program that loads the nodes without a server."""
+    if server() is None:
+        return None
+    queue = server().prompt_queue
+    with queue.mutex:
+        running, waiting = queue.get_current_queue_volatile()
+        ended = [queue.history[job_id]["prompt"]] if job_id in queue.history else []
+    items = (*running, *waiting, *ended)
+    return next((Job(job_id, item[2], item[4]) for item in items if item[1] == job_id), None)
+
+
+def running_node() -> tuple[Job, str] | None:
+    """None also for a node that another one made while the job ran."""
+    running = get_executing_context()
+    job = running and find_job(running.prompt_id)
+    return (job, running.node_id) if job and running.node_id in job.nodes else None

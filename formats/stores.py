@@ -1,0 +1,69 @@
+"""Folders of files that only save time, and so are kept within a size and an age."""
+
+import logging
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from .files import write_atomically
+
+
+@dataclass(frozen=True)
+class Store:
+    """Bytes by key. Those unused for longest go first, and a failing disk costs only time."""
+
+    folder: Path
+    suffix: str
+    most_bytes: int
+    unused_for: timedelta = timedelta.max
+
+    def read(self, key: str) -> bytes | None:
+        try:
+            content = self._path(key).read_bytes()
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(self._path(key))
+        return content
+
+    def write(self, key: str, content: bytes) -> bool:
+        """Whether it was kept. It stays until the next write, even if it alone is too large."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_atomically({self._path(key): content})
+        except OSError as error:
+            logging.warning("Cannot keep a file in %s: %s", self.folder, error)
+            return False
+        self.tidy(keep=key)
+        return True
+
+    def remove(self, key: str) -> None:
+        with suppress(OSError):
+            self._path(key).unlink()
+
+    def tidy(self, keep: str = "") -> None:
+        """Also removes the drafts of writes that were killed."""
+        size, kept = 0, self._path(keep)
+        for unused, length, path in self._by_last_use(f"*{self.suffix}"):
+            if path != kept and (size + length > self.most_bytes or unused > self.unused_for):
+                self.remove(path.name.removesuffix(self.suffix))
+            else:
+                size += length
+        for unused, _, draft in self._by_last_use(".*.partial"):
+            if unused.days > 0:
+                with suppress(OSError):
+                    draft.unlink()
+
+    def _by_last_use(self, pattern: str) -> list[tuple[timedelta, int, Path]]:
+        now, found = time.time(), []
+        for path in self.folder.glob(pattern):
+            with suppress(OSError):  # another server may share the folder
+                stat = path.stat()
+                found.append((timedelta(seconds=now - stat.st_mtime), stat.st_size, path))
+        return sorted(found)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}{self.suffix}"

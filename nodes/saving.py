@@ -1,0 +1,64 @@
+"""What the nodes that save share: a name checked early, and a report that stays true."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..backends.comfy.folders import download_entry, output_folder
+from ..formats.files import relative_path, safe_name
+from ..kernels.errors import UserError
+from .showing import show_saved
+
+# By a node's class and the name that it was given.
+_reported: defaultdict[tuple[str, str], dict[Path, object]] = defaultdict(dict)
+_losses: Counter[tuple[str, str]] = Counter()
+
+
+class SavingNode(io.ComfyNode):
+    """A node with a `name` to save under."""
+
+    @classmethod
+    def validate_inputs(cls, name: str | None = None) -> bool | str:
+        """A name that comes over a wire is not known yet."""
+        try:
+            if name is not None:
+                relative_path(name)
+                safe_name(name)
+        except UserError as error:
+            return str(error)
+        return True
+
+    @classmethod
+    def fingerprint_inputs(cls, name: str | None = None, **_: object) -> int:
+        """Grows once a reported file has gone or changed, or the host would report it again."""
+        kind = cls.GET_SCHEMA().node_id
+        keys = [key for key in _reported if key[0] == kind and name in (None, key[1])]
+        for key in keys:
+            if any(_state(path) != state for path, state in _reported[key].items()):
+                _reported[key].clear()
+                _losses[key] += 1
+        return sum(_losses[key] for key in keys)
+
+    @classmethod
+    def report(
+        cls, name: str, place: Path, files: Sequence[Path], ui: dict[str, Any], entry: str = ""
+    ) -> io.NodeOutput:
+        """`place` is shown on the node, and those of `files` in the output folder can be fetched.
+
+        `entry` is what a loader's list calls the new file.
+        """
+        _reported[cls.GET_SCHEMA().node_id, name] |= {path: _state(path) for path in files}
+        show_saved(place, entry)
+        served = [download_entry(path) for path in files if path.is_relative_to(output_folder())]
+        return io.NodeOutput(ui=ui | {"files": served})
+
+
+def _state(path: Path) -> object:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_size, stat.st_mtime_ns

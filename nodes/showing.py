@@ -1,0 +1,92 @@
+"""What a node shows in the page: its cards, or where it saved.
+
+That is kept under the key of the node's inputs, which a page asks for when it queues a job. So it
+needs no event that a page could miss, and no node that the host has to run again.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ..backends.comfy.folders import kept_folder, shortened
+from ..backends.comfy.jobs import find_job, running_node
+from ..backends.comfy.page import announce
+from ..formats.galleries import GalleryFolder, Shown
+from ..kernels.concepts.concept import ConceptSet
+from ..kernels.progress import Observer, Progress
+from ..sheets.cards import cards
+
+_jobs_of_pages: deque[str] = deque(maxlen=10_000)
+_in_training: dict[str, Shown] = {}
+
+
+@cache
+def galleries() -> GalleryFolder:
+    return GalleryFolder(kept_folder("galleries"))
+
+
+def show_cards(concepts: ConceptSet) -> None:
+    _show({"cards": cards(concepts)})
+
+
+def show_saved(place: Path, entry: str) -> None:
+    _show({"place": str(place), "entry": entry}, entry=entry)
+
+
+@contextmanager
+def showing_training(observe: Observer) -> Iterator[Observer]:
+    """In a page, rough cards take the place of the preview. Other clients get the host's own."""
+    if (running := running_node()) is None:
+        yield observe
+        return
+    job, node = running
+    key = job.key(node)
+
+    def observe_and_show(progress: Progress) -> None:
+        if progress.concepts is not None and job.id in _jobs_of_pages:
+            _in_training[key] = {"cards": cards(progress.concepts), "training": True}
+            announce("shown", key=key)
+            progress = replace(progress, preview=None)
+        observe(progress)
+
+    try:
+        yield observe_and_show
+    finally:
+        if _in_training.pop(key, None):
+            announce("shown", key=key)
+
+
+def shown(key: str) -> Shown:
+    return _in_training.get(key) or galleries().load(key)
+
+
+def saved_place(key: str) -> dict[str, Any]:
+    """Where that node saved, and whether it is still there."""
+    if not (place := shown(key).get("place")):
+        return {}
+    return {"place": shortened(Path(place)), "exists": Path(place).exists()}
+
+
+def keys_of_job(job_id: str, nodes: list[str]) -> dict[str, str]:
+    """A page's call when it has queued a job, and again when that has ended."""
+    if (job := find_job(job_id)) is None:
+        return {}
+    _jobs_of_pages.append(job_id)
+    keys = {node: job.key(node) for node in job.needed().intersection(nodes)}
+    for node, key in keys.items():
+        # With a folder back as it once was, the host's cache may answer with that time's result.
+        if (exact := shown(job.key(node, with_files=True))) and exact != galleries().load(key):
+            galleries().save(key, exact)
+    return keys
+
+
+def _show(content: Shown, **news: str) -> None:
+    if running := running_node():
+        job, node = running
+        galleries().save(job.key(node, with_files=True), content)
+        galleries().save(job.key(node), content)
+        announce("shown", key=job.key(node), kind=job.nodes[node]["class_type"], **news)
