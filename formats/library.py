@@ -7,7 +7,7 @@ from pathlib import Path
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.errors import UserError
 from . import concept_sets, embeddings
-from .files import relative_path, visible_files
+from .files import natural_key, relative_path, visible_files
 from .set_folders import Saved, SetFiles, find_again, save_anew
 
 
@@ -41,7 +41,7 @@ def list_saved(roots: Sequence[Path]) -> dict[str, Path]:
                 sets.setdefault(label.as_posix(), path)
             elif path.suffix.lower() in embeddings.SUFFIXES:
                 singles.setdefault(relative.as_posix(), path)
-    return dict(sorted(sets.items())) | dict(sorted(singles.items()))
+    return {name: each[name] for each in (sets, singles) for name in sorted(each, key=natural_key)}
 
 
 def find_saved(name: str, roots: Sequence[Path]) -> Path:

@@ -9,12 +9,17 @@ from comfy_api.latest import io
 
 from ..backends.comfy.folders import download_entry, output_folder
 from ..formats.files import relative_path, safe_name
-from ..kernels.errors import UserError
 from .showing import show_saved
+from .sockets import validated
 
 # By a node's class and the name that it was given.
 _reported: defaultdict[tuple[str, str], dict[Path, object]] = defaultdict(dict)
 _losses: Counter[tuple[str, str]] = Counter()
+
+
+def check_name(name: str) -> None:
+    relative_path(name)
+    safe_name(name)
 
 
 class SavingNode(io.ComfyNode):
@@ -22,19 +27,12 @@ class SavingNode(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, name: str | None = None) -> bool | str:
-        """A name that comes over a wire is not known yet."""
-        try:
-            if name is not None:
-                relative_path(name)
-                safe_name(name)
-        except UserError as error:
-            return str(error)
-        return True
+        return validated(check_name, name)
 
     @classmethod
     def fingerprint_inputs(cls, name: str | None = None, **_: object) -> int:
         """Grows once a reported file has gone or changed, or the host would report it again."""
-        kind = cls.GET_SCHEMA().node_id
+        kind = cls.define_schema().node_id
         keys = [key for key in _reported if key[0] == kind and name in (None, key[1])]
         for key in keys:
             if any(_state(path) != state for path, state in _reported[key].items()):
@@ -50,7 +48,7 @@ class SavingNode(io.ComfyNode):
 
         `entry` is what a loader's list calls the new file.
         """
-        _reported[cls.GET_SCHEMA().node_id, name] |= {path: _state(path) for path in files}
+        _reported[cls.define_schema().node_id, name] |= {path: _state(path) for path in files}
         show_saved(place, entry)
         served = [download_entry(path) for path in files if path.is_relative_to(output_folder())]
         return io.NodeOutput(ui=ui | {"files": served})

@@ -89,4 +89,4 @@ def _show(content: Shown, **news: str) -> None:
         job, node = running
         galleries().save(job.key(node, with_files=True), content)
         galleries().save(job.key(node), content)
-        announce("shown", key=job.key(node), kind=job.nodes[node]["class_type"], **news)
+        announce("shown", key=job.key(node), kind=job.kind(node), **news)

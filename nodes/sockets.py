@@ -53,6 +53,16 @@ def whole_lists(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any
     return decorate
 
 
+def validated(check: Callable[[str], object], text: str | None) -> bool | str:
+    """For `validate_inputs`: True, or why not. A text that comes over a wire is not known yet."""
+    try:
+        if text is not None:
+            check(str(text))
+    except UserError as error:
+        return str(error)
+    return True
+
+
 def to_pictures(images: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """A list of the host's batches [B, H, W, C] as single RGB pictures [3, H, W]."""
     return [_rgb(image.movedim(-1, 0)) for batch in images for image in batch]

@@ -1,6 +1,6 @@
 """The jobs on the server, as graphs in the API format."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,9 @@ class Job:
     outputs: list[str]  # the output nodes that were asked for, and that passed validation
     _keys: dict[tuple[str, bool], str] = field(default_factory=dict)
 
+    def kind(self, node: str) -> str:
+        return self.nodes[node]["class_type"]
+
     def values(self, node: str) -> dict[str, Any]:
         """The inputs that are known before anything runs."""
         return {name: v for name, v in self.nodes[node]["inputs"].items() if not is_link(v)}
@@ -29,20 +32,14 @@ class Job:
         inputs = self.nodes[node]["inputs"].items()
         return {name: (v[0], v[1]) for name, v in inputs if is_link(v) and v[0] in self.nodes}
 
-    def fed_by(self, source: str) -> Iterator[tuple[str, str, int]]:
-        """The node, its input and the source's output, for each wire from the source."""
-        for node in self.nodes:
-            wires = self.wires(node).items()
-            yield from ((node, name, slot) for name, (start, slot) in wires if start == source)
-
     def needed(self) -> set[str]:
-        """The nodes that the outputs depend on, and those outputs."""
-        found, waiting = set(), list(self.outputs)
-        while waiting:
-            if (node := waiting.pop()) not in found:
-                found.add(node)
-                waiting += [start for start, _ in self.wires(node).values()]
-        return found
+        """The outputs, and the nodes that they depend on."""
+        return _reached(self.outputs, lambda node: (s for s, _ in self.wires(node).values()))
+
+    def after(self, source: str) -> set[str]:
+        """The nodes that depend on one."""
+        starts = {node: {start for start, _ in self.wires(node).values()} for node in self.nodes}
+        return _reached([source], lambda s: (n for n in starts if s in starts[n])) - {source}
 
     def key(self, node: str, with_files: bool = False) -> str:
         """Stands for the node and all that leads to it, in whichever workflow or job.
@@ -53,8 +50,7 @@ class Job:
             self._keys[node, with_files] = ""  # nodes that do not run may be wired in a circle
             wires = {n: (self.key(s, with_files), o) for n, (s, o) in self.wires(node).items()}
             files = with_files and self.nodes[node].get("is_changed")
-            kind = self.nodes[node]["class_type"]
-            self._keys[node, with_files] = digest(kind, self.values(node), wires, files)
+            self._keys[node, with_files] = digest(self.kind(node), self.values(node), wires, files)
         return self._keys[node, with_files]
 
 
@@ -75,3 +71,12 @@ def running_node() -> tuple[Job, str] | None:
     running = get_executing_context()
     job = running and find_job(running.prompt_id)
     return (job, running.node_id) if job and running.node_id in job.nodes else None
+
+
+def _reached(first: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    found, waiting = set(), list(first)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += neighbours(node)
+    return found

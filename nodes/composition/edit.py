@@ -4,7 +4,8 @@ from comfy_api.latest import io
 
 from ...kernels.concepts.concept import ConceptSet
 from ...kernels.concepts.editing import edit
-from ..sockets import CATEGORY, Concepts
+from ...kernels.concepts.renaming import parse_renames
+from ..sockets import CATEGORY, Concepts, validated
 
 
 class ConceptEdit(io.ComfyNode):
@@ -27,7 +28,8 @@ class ConceptEdit(io.ComfyNode):
                     default="",
                     multiline=True,
                     placeholder="c1 = wheat field",
-                    tooltip="One 'old = new' on each line.",
+                    tooltip="One 'old = new' on each line. A line that starts with # is a name "
+                    "from a card, and applies to that very concept alone.",
                 ),
                 Concepts.Input(
                     "more",
@@ -38,6 +40,10 @@ class ConceptEdit(io.ComfyNode):
             ],
             outputs=[Concepts.Output(display_name="concepts", tooltip="The edited set.")],
         )
+
+    @classmethod
+    def validate_inputs(cls, rename: str | None = None) -> bool | str:
+        return validated(parse_renames, rename)
 
     @classmethod
     def execute(

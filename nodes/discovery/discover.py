@@ -15,7 +15,7 @@ from ...backends.comfy.progress import NodeProgress
 from ...formats.finished_runs import ResultFolder
 from ...formats.snapshots import SnapshotFolder
 from ...kernels.concepts.as_trained import resolution_for
-from ...kernels.concepts.concept import ConceptSet
+from ...kernels.concepts.concept import ConceptSet, numbered_name
 from ...kernels.concepts.discovery import discover
 from ...kernels.concepts.prompts import parse_templates, parse_words
 from ...kernels.concepts.settings import HELP, MOST_VECTORS, Find, Method, Settings
@@ -24,6 +24,7 @@ from ...kernels.limits import CONCEPTS
 from ...kernels.pictures import uncropped
 from ...networks.extractors import load_extractor
 from ...sheets.discovery import discovery_sheet
+from ..preflight import check_later_nodes
 from ..showing import show_cards, showing_training
 from ..sockets import (
     CATEGORY,
@@ -138,6 +139,8 @@ class DiscoverConcepts(io.ComfyNode):
         chosen = Settings(
             templates=parse_templates(templates), words=parse_words(words), **settings
         )
+        new_names = [numbered_name(k) for k in range(chosen.num_concepts)]
+        check_later_nodes(concepts.names if concepts else new_names)
         with showing_training(NodeProgress()) as observe:
             discovery = discover(
                 ComfyBackend(model, clip, vae, resolution_for(concepts, resolution)),

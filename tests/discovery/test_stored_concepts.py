@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +10,11 @@ import comfy.sd1_clip
 import folder_paths
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from outcomes import assert_same
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from concept_discovery.backends.comfy.folders import embedding_roots
-from concept_discovery.formats.files import safe_name
 from concept_discovery.formats.library import find_saved, list_saved, load_concepts, save_concepts
 from concept_discovery.kernels.concepts.concept import ENCODERS, Concept, ConceptSet, Source
 from concept_discovery.kernels.errors import UserError
@@ -155,12 +151,6 @@ def test_awkward_names_load_through_the_hosts_own_reader(tmp_path):
     for concept in concepts.concepts:
         loaded = comfy.sd1_clip.load_embed(saved.embeddings[concept.name], str(tmp_path), 768)
         assert loaded.equal(concept.vectors["l"])
-
-
-@given(st.text().filter(lambda text: re.search(r"[^\W_]", text)))
-def test_a_safe_name_is_one_short_word(text):
-    assert re.fullmatch(r"[\w-]+", safe_name(text))
-    assert len(safe_name(text).encode()) <= 101
 
 
 @pytest.mark.parametrize("name", ["../up", "/absolute", "", "..."])

@@ -1,0 +1,70 @@
+"""Refuse a long job at its start, if a later node is certain to fail.
+
+The host checks each node alone, and runs whichever outputs pass. So it would train for an hour to
+draw a sheet while the node that should save the result has no name to save it under.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..backends.comfy.jobs import Job, running_node
+from ..kernels.concepts.concept import ConceptSet
+from ..kernels.concepts.editing import edit, listed_indices
+from ..kernels.concepts.renaming import IDENTITY, parse_renames
+from ..kernels.errors import UserError
+from .gallery import stand_ins
+from .saving import check_name
+
+SAVERS = ("ConceptSave", "ConceptSaveLabels", "KMMSaveLatents")
+
+
+def check_later_nodes(names: Sequence[str] = ()) -> None:
+    """`names` are those of the concepts that the running node will put out, if they are known."""
+    if (running := running_node()) is None:
+        return
+    job, source = running
+    for node in job.after(source):
+        if job.kind(node) in SAVERS and "name" in (values := job.values(node)):
+            with _blaming(job, node):
+                check_name(values["name"])
+    if names:
+        _check_mentions(job, source, _named(names), job.needed())
+
+
+def _check_mentions(job: Job, source: str, concepts: ConceptSet, needed: set[str]) -> None:
+    for node in needed:
+        if job.wires(node).get("concepts") == (source, 0) and "more" not in job.wires(node):
+            with _blaming(job, node):
+                passed_on = _rehearse(job.kind(node), job.values(node), concepts)
+            if passed_on:
+                _check_mentions(job, node, passed_on, needed)
+
+
+def _rehearse(kind: str, values: dict[str, Any], concepts: ConceptSet) -> ConceptSet | None:
+    """Look up the names that a node mentions. Returns the concepts that it might put out."""
+    match kind, values:
+        case "ConceptEdit", {"keep": keep, "rename": rename}:
+            # Whether the concepts that were named on cards will be found again is not known yet.
+            on_cards = (
+                new for old, new in parse_renames(rename).items() if IDENTITY.fullmatch(old)
+            )
+            return _named([*edit(concepts, keep, rename).names, *on_cards])
+        case "ConceptAttentionMaps", {"only": only}:
+            listed_indices(only, concepts)
+        case "KMMConceptPictures", {"concept": name}:
+            concepts.index(name.strip().strip("<>"))
+    return None
+
+
+def _named(names: Sequence[str]) -> ConceptSet:
+    return stand_ins([{"name": name} for name in dict.fromkeys(names)])
+
+
+@contextmanager
+def _blaming(job: Job, node: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        title = job.nodes[node].get("_meta", {}).get("title", job.kind(node))
+        raise UserError(f"Not started, because '{title}' (#{node}) would fail. {error}") from error
