@@ -41,7 +41,7 @@ def find_folder(name: str, roots: Sequence[Path]) -> Path:
             if os.path.isdir(folder):  # noqa: PTH112, as Path raises if the name is too long
                 return folder
     cause = f"There is no folder '{name}'" if relative.parts else "No folder is named"
-    found = {_as_text(p.relative_to(r)) for r in roots for p in r.glob("[!.]*") if p.is_dir()}
+    found = {as_text(p.relative_to(r)) for r in roots for p in r.glob("[!.]*") if p.is_dir()}
     folders = sorted(found, key=natural_key)[:MOST_FOLDERS_NAMED]
     raise UserError(
         f"{cause} in ComfyUI's input folder. Put your pictures in a folder there and give its "
@@ -57,7 +57,7 @@ def list_pictures(folder: Path) -> dict[str, Path]:
     for path in visible_files(folder, strict=True):
         if not is_picture(relative := path.relative_to(folder)):
             continue
-        name = _as_text(relative)
+        name = as_text(relative)
         if found.setdefault(name, path) != path:
             raise UserError(f"Two pictures in '{folder.name}' are called '{name}'. Rename one.")
     if not found:
@@ -68,7 +68,7 @@ def list_pictures(folder: Path) -> dict[str, Path]:
     return {name: found[name] for name in sorted(found, key=natural_key)}
 
 
-def _as_text(path: Path) -> str:
+def as_text(path: Path) -> str:
     """macOS stores accents apart from their letters, and old archives hold names in no Unicode."""
     text = path.as_posix().encode(errors="backslashreplace").decode()
     return unicodedata.normalize("NFC", text)

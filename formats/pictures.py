@@ -1,49 +1,67 @@
-"""Read pictures upright, opaque and in sRGB, whichever way they were stored."""
+"""Read picture files, within the free memory, and say of each that fails why it does."""
 
 import io
 import math
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import IO, TypeVar
 
-import numpy as np
-import psutil
-import torch
-from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 from torch import Tensor
 
-from ..kernels.errors import UserError
+from ..kernels.errors import INSTALL, UserError
 from ..kernels.limits import MOST_PIXELS, PICTURES
 from ..kernels.progress import Observer, Progress, unobserved
-from .picture_folders import SUFFIXES
+from ..system_memory import free_memory
+from .picture_folders import SUFFIXES, as_text
+from .picture_metadata import without_bad_metadata
+from .pixels import decoded_size, shrunk, to_tensor
 
-BACKGROUND = "white"
 MAX_SIZE = 1536  # leaves a 3:2 photo the 1024 px that SDXL trains at
-BYTES_A_PIXEL = 3 * 4
+BYTES_A_PIXEL = 3 * 4  # of a tensor, and of the three copies that decoding can hold
 PIXELS_AT_ONCE = 100_000_000  # shared among the threads that decode
+SHARE_OF_MEMORY = 0.5  # the rest is for decoding, and for the models that the pictures go to
+
+Size = tuple[int, int]
+Result = TypeVar("Result")
 
 
 def read_pictures(
     paths: Sequence[Path], max_size: int = MAX_SIZE, observe: Observer = unobserved
 ) -> list[Tensor]:
-    """Upright sRGB pictures [3, H, W] in [0, 1], their longer side at most `max_size`."""
+    """Upright sRGB pictures [3, H, W] in [0, 1], their longer side at most `max_size`.
+
+    If any cannot be read, one error names them all.
+    """
     PICTURES.check(len(paths), "The folder")
+    free, pictures = free_memory(), []
+    room = int(free * (1 - SHARE_OF_MEMORY)) // BYTES_A_PIXEL  # in pixels, for decoding
     with _strict_pillow():
-        sizes = [_stored_size(path) for path in paths]
-        _check_memory(sizes, max_size)
-        fitting = PIXELS_AT_ONCE // max(map(math.prod, sizes), default=1)
-        pool = ThreadPoolExecutor(max(1, min(4, os.cpu_count() or 1, fitting)))
-        pictures = []
+        headers = [_attempt(partial(_sizes, max_size, room), path) for path in paths]
+        faults = {p: h for p, h in zip(paths, headers, strict=True) if isinstance(h, str)}
+        sizes = [header for header in headers if not isinstance(header, str)]
+        _check_memory([stored for stored, _ in sizes], max_size, free)
+        largest = max((math.prod(decoded) for _, decoded in sizes), default=1)
+        threads = min(4, os.cpu_count() or 1, min(PIXELS_AT_ONCE, room) // largest)
+        sound = [path for path in paths if path not in faults]
+        pool = ThreadPoolExecutor(max(1, threads))
         try:
-            for picture in pool.map(lambda path: _read(path, max_size), paths):
-                pictures.append(picture)
-                observe(Progress("Reading the pictures", len(pictures), len(paths)))
+            results = pool.map(partial(_attempt, partial(to_tensor, max_size=max_size)), sound)
+            for done, (path, result) in enumerate(zip(sound, results, strict=True), 1):
+                if isinstance(result, str):
+                    faults[path] = result
+                elif not faults:
+                    pictures.append(result)
+                observe(Progress("Reading the pictures", done, len(sound)))
         finally:
             pool.shutdown(cancel_futures=True)
+    if faults:
+        raise UserError(_report(faults, paths))
     return pictures
 
 
@@ -66,136 +84,94 @@ def _strict_pillow() -> Iterator[None]:
 @cache
 def _decoders() -> list[str]:
     """No others see a file: EPS, for one, runs a program."""
-    with suppress(ImportError):
-        from pillow_heif import register_heif_opener
-
-        register_heif_opener()
     Image.init()
+    with suppress(ImportError):
+        try:
+            import pillow_heif as heif
+        except ImportError:  # the same library without its encoder, for an older Pillow
+            import pi_heif as heif  # type: ignore[no-redef]
+        heif.register_heif_opener()
+    if "AVIF" not in Image.OPEN:  # Pillow's own came with 11.3
+        with suppress(ImportError):
+            import pillow_avif  # noqa: F401
     return [name for name in SUFFIXES if name in Image.OPEN]
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    """Whatever goes wrong with the picture inside is reported under its name."""
+def _attempt(read: Callable[[ImageFile.ImageFile], Result], path: Path) -> Result | str:
+    """What `read` makes of the opened picture, or else the reason that it cannot."""
     try:
-        with path.open("rb") as stream, Image.open(stream, formats=_decoders()) as file:
-            yield file
+        with path.open("rb") as stream:
+            try:
+                return _opened(read, stream)
+            except (MemoryError, Image.DecompressionBombError):
+                raise
+            except Exception:
+                if (mended := without_bad_metadata(stream, _opens)) is None:
+                    raise
+        return _opened(read, io.BytesIO(mended))
     except Exception as error:  # damaged data can make a decoder raise anything
-        name = f"{path.parent.name}/{path.name}"
-        raise UserError(f"Cannot read the picture '{name}': {_explanation(error)}") from error
+        return _explanation(error)
+
+
+def _opened(read: Callable[[ImageFile.ImageFile], Result], stream: IO[bytes]) -> Result:
+    with Image.open(stream, formats=_decoders()) as file:
+        return read(file)
+
+
+def _opens(content: bytes) -> bool:
+    with suppress(Exception):
+        return _opened(lambda _: True, io.BytesIO(content))
+    return False
+
+
+def _sizes(max_size: int, room: int, file: ImageFile.ImageFile) -> tuple[Size, Size]:
+    """As it is stored, and as it will be decoded, for which there is `room` in pixels."""
+    stored, decoded = file.size, decoded_size(file, max_size)
+    if math.prod(decoded) > room:
+        raise MemoryError
+    return stored, decoded
+
+
+def _check_memory(sizes: Sequence[Size], max_size: int, free: int) -> None:
+    """Linux would not refuse the memory: it would hand it out, and later kill ComfyUI."""
+
+    def needed(max_size: int) -> int:
+        return BYTES_A_PIXEL * sum(math.prod(shrunk(size, max_size)) for size in sizes)
+
+    fitting = max_size
+    while fitting > 1 and needed(fitting) > SHARE_OF_MEMORY * free:
+        fitting = fitting * 3 // 4
+    if fitting < max_size:
+        raise UserError(
+            f"These {len(sizes):,} pictures would take {needed(max_size) / 2**30:.1f} GiB, and "
+            f"{free / 2**30:.1f} GiB is free. Lower max_size to {fitting}, or use fewer pictures: "
+            f"they may take {SHARE_OF_MEMORY:.0%} of the free memory."
+        )
 
 
 def _explanation(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return f"it has more than {MOST_PIXELS:,} pixels, which is the limit. Shrink it."
     if isinstance(error, MemoryError):
-        return "the memory ran out. Lower max_size, or use fewer pictures."
-    cause = " ".join(str(error).split())
+        return "the memory ran out. Shrink it, lower max_size, or use fewer pictures."
+    # Without the file's path or a count of bytes, so that like faults are told once.
+    cause = getattr(error, "strerror", None) or " ".join(str(error).split()).partition(" (")[0]
     if isinstance(error, UnidentifiedImageError):
         cause = f"it is damaged, or is none of {', '.join(_decoders())}"
-        if "HEIF" not in _decoders():
-            cause += " (HEIC and HEIF need: pip install pillow-heif)"
-    return f"{cause.rstrip('. ')}. Replace it, or take it out of the folder."
+        if {"AVIF", "HEIF"} - set(_decoders()):
+            cause += f" (for HEIC and AVIF: {INSTALL})"
+    return f"{cause.rstrip('. ') or 'it is damaged'}. Replace it, or take it out of the folder."
 
 
-def _stored_size(path: Path) -> tuple[int, int]:
-    with _opened(path) as file:
-        return file.size
-
-
-def _shrunk(size: tuple[int, int], max_size: int) -> tuple[int, int]:
-    width, height = (max(1, round(side * min(1, max_size / max(size)))) for side in size)
-    return width, height
-
-
-def _check_memory(sizes: Sequence[tuple[int, int]], max_size: int) -> None:
-    """Linux would not refuse the memory: it would hand it out, and later kill ComfyUI."""
-
-    def needed(max_size: int) -> int:
-        return BYTES_A_PIXEL * sum(math.prod(_shrunk(size, max_size)) for size in sizes)
-
-    free, fitting = psutil.virtual_memory().available, max_size
-    while fitting > 1 and needed(fitting) > free:
-        fitting = fitting * 3 // 4
-    if fitting < max_size:
-        raise UserError(
-            f"These {len(sizes):,} pictures would take {needed(max_size) / 2**30:.1f} GiB, and "
-            f"{free / 2**30:.1f} GiB is free. Lower max_size to {fitting}, or use fewer pictures."
-        )
-
-
-def _read(path: Path, max_size: int) -> Tensor:
-    with _opened(path) as file:
-        file.draft(None, _shrunk(file.size, max_size))  # a JPEG is then decoded at a smaller size
-        _scale_transparent_colour(file)
-        file.load()
-        image = _opaque(_eight_bit(file))
-        size = _shrunk(image.size, max_size)
-        image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2)
-        image = _upright(_srgb(image, file.info.get("icc_profile")), file.getexif())
-        # Not with torch, which would start a team of threads for each of ours.
-        return torch.from_numpy(np.asarray(image) / np.float32(255)).movedim(-1, 0)
-
-
-def _scale_transparent_colour(file: ImageFile.ImageFile) -> None:
-    """Pillow brings these kinds of PNG to 8 bits, but not the colour that stands for clear."""
-    if file.format == "PNG" and (clear := file.info.get("transparency")) is not None:
-        match file.tile[0][3]:
-            case "L;2":
-                file.info["transparency"] = clear * 85
-            case "L;4":
-                file.info["transparency"] = clear * 17
-            case "RGB;16B":
-                file.info["transparency"] = tuple(channel >> 8 for channel in clear)
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scale deep grey to 8 bits, where Pillow's own conversion would clip it."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    deep, tags = np.asarray(image), getattr(image, "tag_v2", {})
-    (bits,) = tags.get(ExifTags.Base.BitsPerSample, [16])
-    levels = np.nan_to_num(deep.astype(np.float32), copy=False, posinf=0, neginf=0)
-    black = min(0, levels.min())
-    white = max(1 if image.mode == "F" else 2 ** min(bits, 16) - 1, levels.max())
-    shades = ((levels - black) * (255 / (white - black))).round().astype(np.uint8)
-    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-    grey = Image.fromarray(np.invert(shades) if white_is_zero else shades)
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(deep != image.info["transparency"]))
-    return grey
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    """RGB, grey or CMYK, with the background showing through any transparency."""
-    grey = image.mode in ("1", "L", "LA")
-    mode = "L" if grey else "CMYK" if image.mode == "CMYK" else "RGB"
-    if not image.has_transparency_data:
-        return _converted(image, mode)
-    background, layer = Image.new(mode, image.size, BACKGROUND), _converted(image, f"{mode}A")
-    background.paste(layer, mask=layer.getchannel("A"))
-    return background
-
-
-def _converted(image: Image.Image, mode: str) -> Image.Image:
-    """Pillow's own conversion makes a copy even when there is nothing to do."""
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """Apply the colour profile. As in a browser, a broken one counts as none."""
-    if profile:
-        with suppress(ImageCms.PyCMSError):
-            srgb = ImageCms.createProfile("sRGB")
-            image = (
-                ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
-                or image
-            )
-    return image.convert("RGB")
-
-
-def _upright(image: Image.Image, exif: Image.Exif) -> Image.Image:
-    """Pillow writes all the other tags back when it turns a picture, and fails on odd ones."""
-    image.info = {}
-    image.getexif()[ExifTags.Base.Orientation] = exif.get(ExifTags.Base.Orientation, 1)
-    return ImageOps.exif_transpose(image)
+def _report(faults: Mapping[Path, str], paths: Sequence[Path]) -> str:
+    """A line for each cause. Names begin with the folder that holds all the pictures."""
+    above = set.intersection(*({*path.absolute().parents} for path in paths))
+    top = max(above, key=lambda folder: len(folder.parts), default=None)
+    by_cause: dict[str, list[str]] = {}
+    for path in filter(faults.__contains__, dict.fromkeys(paths)):
+        name = path.absolute().relative_to(top.parent) if top else path
+        by_cause.setdefault(faults[path], []).append(f"'{as_text(name)}'")
+    lines = [f"{', '.join(names)}: {cause}" for cause, names in by_cause.items()]
+    if len(faults) == 1:
+        return f"Cannot read the picture {lines[0]}"
+    return "\n".join([f"Cannot read {len(faults):,} of the {len(paths):,} pictures.", *lines])

@@ -19,6 +19,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+from concept_discovery import system_memory
 from concept_discovery.formats.library import load_concepts
 from concept_discovery.formats.pictures import read_pictures
 from concept_discovery.kernels.errors import UserError
@@ -85,9 +86,33 @@ def test_pictures_that_would_not_fit_are_refused_with_a_size_that_would(tmp_path
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2 * 2**30))
     with (
         capped(),
-        pytest.raises(UserError, match=r"5\.3 GiB, and 2\.0 GiB is free. Lower max_size to 864"),
+        pytest.raises(UserError, match=r"5\.3 GiB, and 2\.0 GiB is free. Lower max_size to 648"),
     ):
         read_pictures([png_claiming(tmp_path / "a.png", 6000, 4000)] * 300)
+
+
+def test_pictures_may_take_half_of_the_free_memory_and_no_more(tmp_path, monkeypatch):
+    Image.new("RGB", (100, 100)).save(path := tmp_path / "a.png")
+    free = SimpleNamespace(available=2 * 10 * 100 * 100 * 12)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: free)
+    assert len(read_pictures([path] * 10)) == 10
+    with pytest.raises(UserError, match=r"Lower max_size to 85, .* 50% of the free"):
+        read_pictures([path] * 11)
+
+
+def test_a_containers_limit_counts_also_for_a_picture_that_is_decoded_whole(tmp_path, monkeypatch):
+    """A JPEG of the same size is decoded at an eighth of its sides."""
+    files = {"cgroup": "0::/", "memory.max": 2**26, "memory.current": 2**25}
+    for name, value in (files | {"memory.stat": "active_file 0\ninactive_file 0"}).items():
+        (tmp_path / name).write_text(str(value))
+    monkeypatch.setattr(system_memory, "MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(system_memory, "CONTROL_GROUPS", tmp_path)
+    Image.new("RGB", (2000, 2000)).save(photo := tmp_path / "a.jpg")
+    assert len(read_pictures([photo], 128)) == 1
+    with pytest.raises(UserError, match=r"0\.0 GiB is free"):
+        read_pictures([photo] * 100, 128)
+    with pytest.raises(UserError, match=r"a\.png': the memory ran out"):
+        read_pictures([png_claiming(tmp_path / "a.png", 2000, 2000)], 128)
 
 
 def test_sixty_photos_of_24_megapixels_take_the_memory_of_their_shrunk_selves(tmp_path):
