@@ -6,6 +6,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from typing import TypeVar
 
 import torch
@@ -15,12 +16,13 @@ from torch.utils.checkpoint import checkpoint
 from ..kernels.concepts.backend import Conditioning, Prompt
 from ..kernels.concepts.concept import Family, Vectors
 from ..kernels.errors import UserError
-from .memory import Job, Plan, is_out_of_memory
+from .memory import Plan, is_out_of_memory
 from .patching import recomputed, wrapped_forward
+from .planning import PROMPTS_AT_ONCE, Planner
+from .resident import CPU
 
 T = TypeVar("T")
 
-PROMPTS_AT_ONCE = 8
 PROMPT_TOO_LONG = (
     "A prompt template and its concept must fit in 75 tokens. "
     "Use a shorter template, or a concept of fewer vectors."
@@ -40,7 +42,9 @@ class StableDiffusion(ABC):
     sigmas: Tensor
     plan = Plan(1)
 
+    text_device: torch.device  # unless the plan moves the text encoders to the CPU
     compute_dtype: torch.dtype
+    streams = False  # without gradients, weights that do not fit are brought in layer by layer
     # The classes of block whose activations can be recomputed.
     denoiser_blocks: tuple[type, ...]
     text_blocks: tuple[type, ...]
@@ -68,7 +72,11 @@ class StableDiffusion(ABC):
         """Bytes on the device, counting those that our own weights may already take."""
 
     @abstractmethod
-    def _on_device(self, job: Job) -> AbstractContextManager[None]:
+    def make_room(self, size: int) -> None:
+        """While loaded, see to it that so many of the available bytes are really free."""
+
+    @abstractmethod
+    def _on_device(self, gradients: bool) -> AbstractContextManager[None]:
         """Load the denoiser and the text encoders as `plan` says, and nothing else."""
 
     @abstractmethod
@@ -95,29 +103,50 @@ class StableDiffusion(ABC):
     def passes_at_once(self) -> int:
         return self.plan.passes
 
-    def job(self, gradients: bool) -> Job:
-        weights = list(self.denoiser.parameters())
-        return Job(
-            self.family,
-            self.resolution,
-            gradients,
-            denoiser_values=sum(weight.numel() for weight in weights),
-            stored_size=weights[0].element_size(),
-            computed_size=self.compute_dtype.itemsize,
-            text_bytes=weight_bytes(self.text_encoder),
-        )
+    @cached_property
+    def planners(self) -> Mapping[bool, Planner]:
+        return {gradients: Planner(self, gradients) for gradients in (False, True)}
+
+    def resident_bytes(self, text_on_cpu: bool) -> int:
+        """Of the weights that are on the device while it works."""
+        elsewhere = (CPU if text_on_cpu else self.text_device) != self.device
+        return weight_bytes(self.denoiser, *([] if elsewhere else [self.text_encoder]))
 
     def check_memory(self, gradients: bool) -> None:
         if gradients:
             self._make_trainable()
-        self.plan = self.job(gradients).plan(self.available_memory())
+        planner, available = self.planners[gradients], self.available_memory()
+        if planner.room(available, text_on_cpu=True) <= 0 and (gradients or not self.streams):
+            raise planner.refusal(available)
 
     @contextmanager
     def loaded(self, gradients: bool) -> Iterator[None]:
         self.check_memory(gradients)
-        log.info("%s at %d px: %s", self.family, self.resolution, self.plan)
+        planner, available = self.planners[gradients], self.available_memory()
+        streamed = self.streams and not gradients
+        for text_on_cpu in [False] if streamed else sorted({self.plan.text_on_cpu, True}):
+            if planner.room(available, text_on_cpu) <= 0:
+                continue
+            with self.loaded_as(gradients, Plan(1, text_on_cpu=text_on_cpu)):
+                if plan := planner.fastest(available, text_on_cpu):
+                    log.info("%s at %d px: %s", self.family, self.resolution, plan)
+                    self.plan = plan
+                    self.make_room(planner.working_memory(plan))
+                    yield
+                    return
+        if not streamed:
+            raise planner.refusal(available)
+        with self.loaded_as(gradients, Plan(1)):
+            yield
+
+    @contextmanager
+    def loaded_as(self, gradients: bool, plan: Plan) -> Iterator[None]:
+        """As `loaded`, with a given plan in place of a measured one."""
+        if gradients:
+            self._make_trainable()
+        self.plan = plan
         with (
-            self._on_device(self.job(gradients)),
+            self._on_device(gradients),
             torch.set_grad_enabled(gradients),
             # Text encoders compute in fp32, where autograd would keep a second copy of them.
             wrapped_forward(_of_kind(self.text_encoder, self.text_blocks), recomputed),

@@ -1,34 +1,22 @@
-"""How many passes fit in the memory there is, and what to give up when not even one does."""
+"""How many passes fit in the memory there is, found by trials that cannot overfill it.
 
-from dataclasses import dataclass, replace
+No plan may count on an error: Windows' drivers page a card's memory out, and the system swaps.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import torch
 
-from ..kernels.concepts.concept import Family
-from ..kernels.errors import UserError
+from ..system_memory import free_memory
+from .live_tensors import Usage
 
 MIB, GIB = 2**20, 2**30
 MOST_PASSES = 64  # larger batches are no faster
-LEAST_RESOLUTION = 256
+LARGEST_TENSOR = 4 * GIB - 1  # Metal refuses a larger one, or aborts
 HEADROOM = 1.25  # for the allocator's fragments
 WORKSPACE = 200 * MIB  # for cuDNN and cuBLAS
-
-
-@dataclass(frozen=True)
-class Activations:
-    """Peak live values for one pass, per latent pixel. The memory benchmark measures them."""
-
-    forward: int
-    checkpointed: int
-    plain: int
-
-
-ACTIVATIONS: dict[Family, Activations] = {
-    "SD1": Activations(8_400, 27_500, 93_300),
-    "SD2": Activations(8_400, 24_400, 103_800),
-    "SDXL": Activations(5_100, 18_200, 163_200),
-}
-TEXT_WORKING_BYTES: dict[Family, int] = {"SD1": 90 * MIB, "SD2": 145 * MIB, "SDXL": 245 * MIB}
+FIRST_SIDE = 8  # of the first trial's latent
 
 
 @dataclass(frozen=True)
@@ -44,60 +32,59 @@ class Plan:
         return None if self.checkpointing else replace(self, checkpointing=True)
 
 
-@dataclass(frozen=True)
-class Job:
-    family: Family
-    resolution: int
-    gradients: bool
-    denoiser_values: int  # its number of weights
-    stored_size: int  # bytes for one of them
-    computed_size: int  # bytes for one activation
-    text_bytes: int
-    streamed: bool = False  # weights that do not fit are brought in layer by layer
+@dataclass
+class Trials:
+    """One kind of pass, measured on ever larger latents up to the real one.
 
-    def working_memory(self, plan: Plan) -> int:
-        """Bytes on the device beyond the weights."""
-        activations = ACTIVATIONS[self.family]
-        training = activations.checkpointed if plan.checkpointing else activations.plain
-        per_pixel = training if self.gradients else activations.forward
-        values = plan.passes * (self.resolution // 8) ** 2 * per_pixel
-        if self.gradients and not plan.checkpointing and self.computed_size != self.stored_size:
-            values += self.denoiser_values  # autograd keeps each weight as it was cast
-        text = 0 if plan.text_on_cpu else TEXT_WORKING_BYTES[self.family]
-        return round(HEADROOM * (values * self.computed_size + text)) + WORKSPACE
+    Nothing grows faster than unfused attention, with the fourth power of the side. So each trial
+    says how large the next can safely be.
+    """
 
-    def needs(self, plan: Plan) -> int:
-        text = 0 if plan.text_on_cpu else self.text_bytes
-        return self.denoiser_values * self.stored_size + text + self.working_memory(plan)
+    side: int
+    run: Callable[[int, int], Usage]  # given a side, and the most bytes that it can take
+    measured: dict[int, Usage] = field(default_factory=dict)
 
-    def fastest_plan(self, available: int) -> Plan | None:
-        for way in (Plan(1), Plan(1, True), Plan(1, True, True)):
-            for passes in range(MOST_PASSES, 0, -1):
-                if self.needs(plan := replace(way, passes=passes)) <= available:
-                    return plan
-        return None
+    def reach(self, room: float) -> int:
+        """The largest side that was seen to fit in `room` bytes with headroom, or 0."""
+        fitted, side, bound = 0, min(FIRST_SIDE, self.side), WORKSPACE
+        while fitted < self.side and (peak := self._peak(side, bound)) * HEADROOM <= room:
+            safe = int(side * min(2, (room / peak) ** 0.25))
+            following = min(self.side, max(side + 1, safe, *self.measured))
+            fitted, side, bound = side, following, round(peak * (following / side) ** 4)
+        return fitted
 
-    def plan(self, available: int) -> Plan:
-        """The fastest plan that fits, or a refusal that names a resolution which would."""
-        if plan := self.fastest_plan(available):
-            return plan
-        if self.streamed:
-            return Plan(1)
-        least = self.needs(Plan(1, True, True))
-        problem = (
-            f"{self.family} at {self.resolution} px needs {least / GIB:.1f} GiB, "
-            f"but only {available / GIB:.1f} GiB is free."
-        )
-        for resolution in range((self.resolution - 1) // 64 * 64, LEAST_RESOLUTION - 1, -64):
-            if replace(self, resolution=resolution).fastest_plan(available):
-                raise UserError(f"{problem} Set the resolution to {resolution}, which fits.")
-        raise UserError(
-            f"{problem} No resolution fits: use half precision or a smaller model, "
-            "or close other programs that use the device."
-        )
+    def passes(self, room: float) -> int:
+        """How many of the real size fit together, which may be none."""
+        if self.reach(room) < self.side:
+            return 0
+        one = self.measured[self.side]
+        most = min(MOST_PASSES, room / (HEADROOM * one.peak), LARGEST_TENSOR / one.largest)
+        return max(1, int(most))
+
+    def _peak(self, side: int, bound: int) -> float:
+        if side not in self.measured:
+            try:
+                self.measured[side] = self.run(side, bound)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                return torch.inf
+        return self.measured[side].peak
+
+
+def shared_memory(device: torch.device, held: int) -> int:
+    """Bytes for a device that computes in system memory, of which we have `held` already."""
+    available = free_memory() + held
+    return min(available, torch.mps.recommended_max_memory()) if device.type == "mps" else available
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
     """Only CUDA's allocator has an error class for it. MPS, the CPU and cuBLAS just say so."""
-    signs = ("out of memory", "can't allocate memory", "not enough memory", "alloc_failed")
+    signs = (
+        "out of memory",
+        "can't allocate memory",
+        "not enough memory",
+        "alloc_failed",
+        "invalid buffer size",
+    )
     return isinstance(error, torch.OutOfMemoryError) or any(s in str(error).lower() for s in signs)

@@ -32,8 +32,7 @@ Step = tuple[Callable[[], object], int]  # and how many pictures it trains on
 
 @contextmanager
 def ours(backend: StableDiffusion, batch: int, concepts: int = CONCEPTS) -> Iterator[Step]:
-    with backend.loaded(gradients=True):
-        backend.plan = Plan(batch)
+    with backend.loaded_as(True, Plan(batch)):
         trainer = random_trainer(backend, concepts)
         yield trainer.step, concepts * trainer.recipe.pictures
 
@@ -41,8 +40,7 @@ def ours(backend: StableDiffusion, batch: int, concepts: int = CONCEPTS) -> Iter
 @contextmanager
 def bare(backend: StableDiffusion, batch: int) -> Iterator[Step]:
     """One forward and backward pass, down to the text conditioning, and nothing else."""
-    with backend.loaded(gradients=True):
-        backend.plan = Plan(batch)
+    with backend.loaded_as(True, Plan(batch)):
         text = {k: v.requires_grad_() for k, v in backend.encode_prompts([[""]] * batch).items()}
         noisy = torch.randn(batch, 4, *[backend.resolution // 8] * 2, device=backend.device)
 

@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 
 
 def pytest_unconfigure():
-    shutil.rmtree(DATA)
+    shutil.rmtree(DATA, ignore_errors=True)  # Windows cannot delete a file that is still mapped
 
 
 @pytest.fixture(scope="session")
@@ -50,7 +50,10 @@ def paging(monkeypatch):
     Call it, and then load the checkpoint inside `second_device`.
     """
     import comfy.model_patcher
+    from second_device import REAL
 
+    if REAL:
+        pytest.skip("A real device needs the native library")
     if not hasattr(comfy.model_patcher, "ModelPatcherDynamic"):
         pytest.skip("This host does not page weights")
 
@@ -88,3 +91,16 @@ def unseen_set():
     if not garments.FOLDER.is_dir():
         pytest.skip("Fashion-MNIST is not installed")
     return garments.unseen_set
+
+
+@pytest.fixture
+def force_plan(monkeypatch):
+    """Call it with a `Plan`, and every backend takes that in place of a measured one."""
+    from concept_discovery.backends.base import StableDiffusion
+
+    def force(plan):
+        monkeypatch.setattr(
+            StableDiffusion, "loaded", lambda self, gradients: self.loaded_as(gradients, plan)
+        )
+
+    return force

@@ -1,19 +1,29 @@
 """A pretend accelerator, so that a CPU can show tensors that would be on the wrong device.
 
 Tensors that are moved to `DEVICE` stay in ordinary memory, but say that they are there and follow
-CUDA's rules on mixing with the CPU's.
+CUDA's rules on mixing with the CPU's. REAL_DEVICE, such as cuda:0, takes its place if it is set.
 """
 
+import os
 from contextlib import contextmanager
 from unittest.mock import patch
 
 import comfy.model_management
+import pytest
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-CPU, DEVICE = torch.device("cpu"), torch.device("cpu", 1)
+REAL = os.environ.get("REAL_DEVICE")
+CPU, DEVICE = torch.device("cpu"), torch.device(REAL or "cpu:1")
 MAY_MIX = {"copy_", "set_", "__set__", "backward", "_has_compatible_shallow_copy_type"}
+
+pretend_only = pytest.mark.skipif(bool(REAL), reason="It needs the pretend device")
+
+
+def tolerance(pretend=0.0, real=1e-3):
+    """A real device sums in another order, and so rounds differently."""
+    return max(pretend, real) if REAL else pretend
 
 
 @contextmanager
@@ -27,7 +37,7 @@ def second_device(**host_state):
             is_device_cpu=lambda device: device == CPU,
             **host_state,
         ),
-        Placement(),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if REAL else Placement(),
     ):
         try:
             yield DEVICE

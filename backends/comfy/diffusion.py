@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
-import comfy.model_management as memory
 import comfy.model_sampling
 import comfy.supported_models
 import torch
@@ -27,9 +25,14 @@ from ..base import (
     checked_resolution,
     weight_bytes,
 )
-from ..memory import Job
+from ..memory import shared_memory
 from .gradients import differentiable, refusing_opaque_patches, training_attention
-from .loading import held_for_inference, held_for_training, reclaimable_memory, without_paging
+from .loading import (
+    held_for_training,
+    load_for_inference,
+    reclaimable_memory,
+    without_paging,
+)
 from .text import text_encoders, text_family, token_tables, tokenize
 
 FAMILIES: dict[Family, type] = {
@@ -44,13 +47,14 @@ class ComfyBackend(StableDiffusion):
 
     denoiser_blocks = (ResBlock, BasicTransformerBlock)
     text_blocks = (CLIPLayer,)
+    streams = True
 
     def __init__(self, model: ModelPatcher, clip: CLIP, vae: VAE, resolution: int = 0) -> None:
         self.family = _family(model)
         _check_parts(self.family, model, clip, vae)
         self.resolution = checked_resolution(resolution, _own_resolution(self.family, model))
         self.model, self.clip, self.vae = model, clip, vae
-        self.device = model.load_device
+        self.device, self.text_device = model.load_device, clip.patcher.load_device
         self.sigmas = model.get_model_object("model_sampling").sigmas.float().cpu()
         self.compute_dtype = model.get_model_object("manual_cast_dtype") or model.model_dtype()
         self.transformer_options: dict[str, Any] = {
@@ -89,14 +93,12 @@ class ComfyBackend(StableDiffusion):
 
     def available_memory(self) -> int:
         if self.device.type == "cpu":
-            return memory.get_free_memory(self.device) + weight_bytes(
-                self.denoiser, self.text_encoder
-            )
+            return shared_memory(self.device, weight_bytes(self.denoiser, self.text_encoder))
         return reclaimable_memory(self.device)
 
-    def job(self, gradients: bool) -> Job:
-        job = replace(super().job(gradients), streamed=not gradients)
-        return job if self.clip.patcher.load_device == self.device else replace(job, text_bytes=0)
+    def make_room(self, size: int) -> None:
+        if torch.is_inference_mode_enabled():  # for training, all else is unloaded already
+            load_for_inference(self.model, self.clip, size)
 
     def _identity(self) -> Iterator[object]:
         prediction = type(self.model.get_model_object("model_sampling")).__bases__
@@ -110,13 +112,14 @@ class ComfyBackend(StableDiffusion):
         self.model, self.clip = without_paging(self.model, self.clip)
 
     @contextmanager
-    def _on_device(self, job: Job) -> Iterator[None]:
-        if not job.gradients:
-            with held_for_inference(self.model, self.clip, job.working_memory(self.plan)):
+    def _on_device(self, gradients: bool) -> Iterator[None]:
+        if not gradients:
+            with torch.inference_mode():
+                self.make_room(self.model.memory_required([1, 4, *2 * [self.resolution // 8]]))
                 yield
             return
         with (
-            held_for_training(self.model, self.clip, job.working_memory(self.plan), self.plan),
+            held_for_training(self.model, self.clip, self.plan),
             differentiable(self.model.model, self.text_encoder),
             refusing_opaque_patches(),
         ):

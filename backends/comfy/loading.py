@@ -10,7 +10,7 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP
 
 from ...kernels.errors import UserError
-from ..memory import Plan
+from ..memory import Plan, shared_memory
 
 CPU = torch.device("cpu")
 TEMPORARY = "concept_discovery_temporary"  # attached to the clones that we make for one run
@@ -20,7 +20,12 @@ def reclaimable_memory(device: torch.device) -> int:
     """Bytes that would be free if the host unloaded every model, less what it keeps in reserve."""
     loaded = [each for each in memory.loaded_models() if each and each.load_device == device]
     held = sum(each.loaded_size() for each in loaded)
-    return int(memory.get_free_memory(device) + held - memory.extra_reserved_memory())
+    total = (
+        shared_memory(device, held)
+        if device.type == "mps"
+        else memory.get_free_memory(device) + held
+    )
+    return int(total - memory.extra_reserved_memory())
 
 
 @torch.inference_mode()
@@ -45,19 +50,14 @@ def without_paging(model: ModelPatcher, clip: CLIP) -> tuple[ModelPatcher, CLIP]
     return model, clip
 
 
-@contextmanager
-def held_for_inference(model: ModelPatcher, clip: CLIP, working_memory: int) -> Iterator[None]:
+def load_for_inference(model: ModelPatcher, clip: CLIP, working_memory: int) -> None:
     """Load both with their patches, in whichever way the host likes."""
-    with torch.inference_mode():
-        memory.load_models_gpu([model, clip.patcher], memory_required=working_memory)
-        _configure(clip, clip.patcher.load_device)
-        yield
+    memory.load_models_gpu([model, clip.patcher], memory_required=working_memory)
+    _configure(clip, clip.patcher.load_device)
 
 
 @contextmanager
-def held_for_training(
-    model: ModelPatcher, clip: CLIP, working_memory: int, plan: Plan
-) -> Iterator[None]:
+def held_for_training(model: ModelPatcher, clip: CLIP, plan: Plan) -> Iterator[None]:
     """Unload everything else, and load both in full with their patches."""
     text = clip.patcher
     if plan.text_on_cpu:
@@ -67,7 +67,7 @@ def held_for_training(
     staying = [each.model for each in (model, text) if each.load_device == model.load_device]
     with torch.inference_mode():
         _unload(model.load_device, lambda patcher: patcher.model not in staying)
-        memory.load_models_gpu([model, text], memory_required=working_memory, force_full_load=True)
+        memory.load_models_gpu([model, text], force_full_load=True)
         for patcher in (model, text):
             if patcher.model.model_lowvram:  # --novram overrules force_full_load
                 patcher.partially_load(patcher.load_device, math.inf)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import psutil
 import torch
 from diffusers import StableDiffusionPipeline, StableDiffusionXLPipeline
 from diffusers.models.attention import BasicTransformerBlock
@@ -22,7 +21,7 @@ from ..base import (
     checked_resolution,
     weight_bytes,
 )
-from ..memory import MIB, Job, is_out_of_memory
+from ..memory import MIB, is_out_of_memory, shared_memory
 from ..slots import SLOT_ID, with_slots
 from .pipelines import training_sigmas
 from .precision import computed_in_float32, upcast_attention
@@ -47,6 +46,7 @@ class DiffusersBackend(StableDiffusion):
         self, pipeline: Any, device: torch.device = CPU, resolution: int = 0, clip_skip: int = 0
     ) -> None:
         self.pipeline, self.device, self.clip_skip = pipeline, device, clip_skip
+        self.text_device = device
         self.prediction = pipeline.scheduler.config.get("prediction_type")
         _check_supported(pipeline, self.prediction)
         if isinstance(pipeline, StableDiffusionXLPipeline):
@@ -114,12 +114,13 @@ class DiffusersBackend(StableDiffusion):
 
     def available_memory(self) -> int:
         if self.device.type in ("cpu", "mps"):
-            return psutil.virtual_memory().available + weight_bytes(
-                self.denoiser, self.text_encoder
-            )
+            return shared_memory(self.device, weight_bytes(self.denoiser, self.text_encoder))
         card = torch.get_device_module(self.device)
         card.empty_cache()
         return card.mem_get_info(self.device)[0] - RESERVE
+
+    def make_room(self, size: int) -> None:
+        """Nothing else of ours is on the device."""
 
     def _identity(self) -> Iterator[object]:
         yield self.clip_skip, self.prediction
@@ -127,7 +128,7 @@ class DiffusersBackend(StableDiffusion):
         yield from self.text_encoder.parameters()
 
     @contextmanager
-    def _on_device(self, job: Job) -> Iterator[None]:
+    def _on_device(self, gradients: bool) -> Iterator[None]:
         with ExitStack() as undo:
             for network in [self.denoiser, *([] if self.plan.text_on_cpu else [self.text_encoder])]:
                 undo.callback(network.to, CPU)

@@ -38,10 +38,13 @@ class Backend(Protocol):
         """Latents to [B, 3, S, S] in [0, 1] on the CPU. Not for use inside `loaded`."""
 
     def check_memory(self, gradients: bool) -> None:
-        """Refuse work that cannot fit on the device, or that the weights do not allow."""
+        """Without loading them, refuse weights that cannot fit or cannot do the work."""
 
     def loaded(self, gradients: bool) -> AbstractContextManager[None]:
-        """Hold the denoiser and the text encoders ready for the methods below."""
+        """Hold the denoiser and the text encoders ready for the methods below.
+
+        The first time, it measures what a pass takes, and refuses a resolution that cannot fit.
+        """
 
     def fingerprint(self) -> str:
         """Differs between models that would train differently."""

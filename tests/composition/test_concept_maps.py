@@ -58,9 +58,9 @@ def test_recorded_attention_is_the_hosts_own(tiny, family):
             expected.append(weights.mean(1).mT)
         return attention_pytorch(q, k, v, heads, **options)
 
-    backend.transformer_options["optimized_attention_override"] = spy
     prompt = ["a ", backend.word_vectors("wheat field"), " at dusk"]
     with backend.loaded(gradients=False), backend.recording(recorded.append):
+        backend.transformer_options["optimized_attention_override"] = spy
         backend.predict_noise(noise(1, 4, 6, 10), torch.ones(1), backend.encode_prompts([prompt]))
     assert {layer.shape for layer in recorded} == {(1, 77, 6, 10), (1, 77, 3, 5)}
     torch.testing.assert_close([layer.flatten(2) for layer in recorded], expected)

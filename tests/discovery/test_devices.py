@@ -1,5 +1,7 @@
 """Discovery on a device other than the CPU, under each way in which the host manages weights."""
 
+from contextlib import suppress
+
 import comfy.model_management
 import comfy.sd
 import nodes
@@ -7,12 +9,12 @@ import pytest
 import torch
 from outcomes import assert_same
 from patches import with_lora
-from second_device import CPU, DEVICE, second_device, tensors
+from second_device import CPU, DEVICE, pretend_only, second_device, tensors, tolerance
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.backends.diffusers.diffusion import DiffusersBackend
-from concept_discovery.backends.memory import Job, Plan
+from concept_discovery.backends.memory import Plan
 from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.benchmarks.agreement import disagreement, measure
 from concept_discovery.demo.families import random_checkpoint
@@ -24,6 +26,7 @@ from concept_discovery.networks.extractors import load_extractor
 ROOMY, FRUGAL = Plan(64), Plan(4, checkpointing=True, text_on_cpu=True)
 
 
+@pretend_only
 def test_the_pretend_device_refuses_what_cuda_would():
     with second_device():
         here, there = torch.ones(2), torch.ones(2, device=DEVICE)
@@ -34,7 +37,7 @@ def test_the_pretend_device_refuses_what_cuda_would():
                 mistake()
 
 
-def test_sdxl_trains_as_on_the_cpu_wherever_its_text_encoders_are(run, pictures, monkeypatch):
+def test_sdxl_trains_as_on_the_cpu_wherever_its_text_encoders_are(run, pictures, force_plan):
     def discovered(library, device):
         checkpoint = random_checkpoint("SDXL")
         backend = ComfyBackend(*checkpoint, 64)
@@ -46,11 +49,11 @@ def test_sdxl_trains_as_on_the_cpu_wherever_its_text_encoders_are(run, pictures,
 
     expected = discovered("comfy", CPU).concepts
     for library, plan in [("comfy", ROOMY), ("comfy", FRUGAL), ("diffusers", FRUGAL)]:
-        monkeypatch.setattr(Job, "plan", lambda *_, plan=plan: plan)
+        force_plan(plan)
         with second_device():
             found = discovered(library, DEVICE).concepts
             assert {each.device for each in (found.weights, *found.training.values())} == {CPU}
-        assert_same(found, expected, tolerance=5e-4)
+        assert_same(found, expected, tolerance=tolerance(5e-4, real=5e-3))
 
 
 def test_the_papers_method_and_the_samples_are_as_on_the_cpu(run):
@@ -58,8 +61,8 @@ def test_the_papers_method_and_the_samples_are_as_on_the_cpu(run):
     with second_device():
         there = run(ComfyBackend(*load_checkpoint()), **options)
     here = run(**options)
-    assert_same(there.concepts, here.concepts, tolerance=1e-6)
-    assert there.samples.equal(here.samples)
+    assert_same(there.concepts, here.concepts, tolerance=tolerance(1e-6, real=5e-3))
+    assert (there.samples.int() - here.samples).abs().max() <= tolerance(0, real=8)
 
 
 def test_a_batch_takes_no_room_on_the_device_until_its_rows_are_read():
@@ -72,6 +75,7 @@ def test_a_batch_takes_no_room_on_the_device_until_its_rows_are_read():
         assert noised[torch.tensor([0])].noisy.device == DEVICE
 
 
+@pretend_only
 def test_a_vae_that_does_not_fit_runs_on_the_cpu():
     def too_large(_module, inputs):
         if inputs[0].device == DEVICE:
@@ -96,7 +100,7 @@ def test_weights_that_the_host_would_stream_are_loaded_in_full():
         streamed = backend()
         with streamed.loaded(gradients=True):
             assert {weight.device for weight in streamed.denoiser.parameters()} == {DEVICE}
-        assert max(disagreement(measure(streamed), expected).values()) < 1e-5
+        assert max(disagreement(measure(streamed), expected).values()) < tolerance(1e-5)
 
 
 def test_paged_weights_are_trained_through_an_ordinary_copy(paging, data):
@@ -128,4 +132,5 @@ def test_paged_weights_are_trained_through_an_ordinary_copy(paging, data):
         model.cached_patcher_init = None
         with pytest.raises(UserError, match="--disable-dynamic-vram"):
             ComfyBackend(model, clip, vae, 64).check_memory(gradients=True)
-    path.unlink()
+    with suppress(PermissionError):  # Windows, while the file is mapped
+        path.unlink()

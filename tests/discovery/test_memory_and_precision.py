@@ -9,8 +9,6 @@ import pytest
 import torch
 from comfy.ldm.modules.attention import attention_pytorch
 from comfy_extras.nodes_freelunch import FreeU_V2
-from hypothesis import given
-from hypothesis import strategies as st
 from outcomes import assert_same
 
 from concept_discovery.backends import memory
@@ -18,8 +16,7 @@ from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.comfy.gradients import training_attention
 from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.backends.diffusers.diffusion import DiffusersBackend
-from concept_discovery.backends.memory import GIB, Job, Plan
-from concept_discovery.benchmarks import memory as counting
+from concept_discovery.backends.memory import Plan
 from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.benchmarks.agreement import disagreement, measure
 from concept_discovery.demo.families import random_checkpoint, unfilled_checkpoint
@@ -29,9 +26,6 @@ from concept_discovery.demo.to_diffusers import to_diffusers
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.networks.extractors import load_extractor
 
-# The real models in half precision.
-SD1 = Job("SD1", 512, True, 859_520_964, 2, 2, 2 * 123_060_480)
-SDXL = Job("SDXL", 1024, True, 2_567_463_684, 2, 2, 2 * 817_720_320)
 FRUGAL = Plan(1, checkpointing=True, text_on_cpu=True)
 
 checkpoint_of = cache(random_checkpoint)
@@ -46,15 +40,10 @@ def backend_of(library, family, dtype=torch.float32):
     )
 
 
-def card(gigabytes):
-    """What is left of a card after the driver's context and the host's reserve."""
-    return round((gigabytes - 0.9) * GIB)
-
-
-def test_the_result_does_not_depend_on_the_plan(demo, run, monkeypatch):
+def test_the_result_does_not_depend_on_the_plan(demo, run, force_plan):
     before = generate(demo, "a bag", steps=2)
     roomy = run(steps=2)
-    monkeypatch.setattr(Job, "plan", lambda *_: Plan(2, checkpointing=True, text_on_cpu=True))
+    force_plan(Plan(2, checkpointing=True, text_on_cpu=True))
     tight = run(steps=2)
     assert_same(tight.concepts, roomy.concepts, tolerance=2e-4)
     assert tight.evaluations == roomy.evaluations
@@ -73,10 +62,10 @@ def test_the_papers_gradient_is_the_same_when_a_pictures_passes_do_not_fit_toget
 
 
 @pytest.mark.parametrize("library", ["comfy", "diffusers"])
-def test_checkpointing_leaves_sdxls_gradient_as_it_was(library, monkeypatch):
+def test_checkpointing_leaves_sdxls_gradient_as_it_was(library, force_plan):
     backend = backend_of(library, "SDXL")
     plain = measure(backend)
-    monkeypatch.setattr(Job, "plan", lambda *_: FRUGAL)
+    force_plan(FRUGAL)
     assert max(disagreement(measure(backend), plain).values()) < 1e-4
 
 
@@ -93,11 +82,16 @@ def test_many_concepts_get_the_gradients_that_they_would_in_one_batch(demo, monk
     torch.testing.assert_close(in_two, gradients(), atol=1e-5, rtol=1e-3)
 
 
-def test_running_out_of_memory_retries_with_less(demo, run, pictures, monkeypatch):
+@pytest.mark.parametrize(
+    "error", [torch.OutOfMemoryError(), RuntimeError("Invalid buffer size: 16.00 GB")]
+)
+def test_running_out_of_memory_retries_with_less(
+    demo, run, pictures, error, monkeypatch, force_plan
+):
     def fail_above(most):
         def hook(_module, inputs, _output):
             if len(inputs[0]) > most:
-                raise torch.OutOfMemoryError
+                raise error
 
         return demo.model.model.diffusion_model.register_forward_hook(hook)
 
@@ -107,6 +101,9 @@ def test_running_out_of_memory_retries_with_less(demo, run, pictures, monkeypatc
         retried = run(backend, pictures[:2], steps=1)
     assert backend.plan.passes == 2
     assert_same(retried.concepts, run(pictures=pictures[:2], steps=1).concepts, tolerance=2e-4)
+    with fail_above(0), pytest.raises(UserError, match="No resolution fits"):
+        run()
+    force_plan(Plan(4))
     with fail_above(0), pytest.raises(UserError, match="Lower the resolution"):
         run()
 
@@ -122,23 +119,6 @@ def test_the_vae_and_the_extractor_are_unloaded_before_training(demo, run):
     assert set(loaded["Training"]) == {demo.model, demo.clip.patcher}
 
 
-def test_the_smallest_cards_work():
-    assert SD1.plan(card(4)) == Plan(1)
-    assert not SDXL.plan(card(10)).text_on_cpu
-    assert SDXL.plan(card(8)).text_on_cpu
-    assert not SDXL.plan(card(24)).checkpointing
-
-
-def test_a_real_size_step_on_the_smallest_card_takes_what_was_planned():
-    backend = counting.real_size("SD1")
-    with counting.on_card(backend, 4):
-        counted = counting.step_bytes(backend, "fast", concepts=1)
-    assert backend.job(gradients=True) == replace(
-        SD1, text_bytes=pytest.approx(SD1.text_bytes, 0.01)
-    )
-    assert 0.8 < counted / SD1.needs(backend.plan) < 1
-
-
 @pytest.mark.parametrize(("family", "name"), [("SD1", "sd15"), ("SD2", "sd2"), ("SDXL", "sdxl")])
 def test_the_real_size_denoisers_have_the_published_tensors(samples, family, name):
     published = json.loads((samples / "keys" / f"{name}.json").read_text())
@@ -150,8 +130,8 @@ def test_the_real_size_denoisers_have_the_published_tensors(samples, family, nam
 def test_without_gradients_the_host_may_stream_what_does_not_fit(demo, monkeypatch):
     monkeypatch.setattr(ComfyBackend, "available_memory", lambda _: 1000)
     backend = ComfyBackend(*demo)
-    backend.check_memory(gradients=False)
-    assert backend.passes_at_once == 1
+    with backend.loaded(gradients=False):
+        assert backend.passes_at_once == 1
 
 
 def test_quantised_weights_predict_but_are_refused_for_training_up_front(run):
@@ -173,20 +153,10 @@ def test_a_patch_that_blocks_gradients_is_named_as_the_cause(demo, monkeypatch):
         measure(ComfyBackend(patched, demo.clip, demo.vae))
 
 
-def test_what_cannot_fit_is_refused_with_a_resolution_that_would(run, monkeypatch):
-    with pytest.raises(UserError, match=r"SDXL at 1024 px needs .* Set the resolution to \d+"):
-        SDXL.plan(SDXL.needs(FRUGAL) - 1)
+def test_weights_that_cannot_fit_are_refused_before_any_work(run, monkeypatch):
     monkeypatch.setattr(ComfyBackend, "available_memory", lambda _: 1000)
     with pytest.raises(UserError, match="No resolution fits"):
         run(observe=lambda _: pytest.fail("work began"))
-
-
-@given(st.sampled_from([SD1, SDXL]), st.integers(7 * GIB, 200 * GIB))
-def test_a_plan_fits_and_one_more_pass_would_not(job, available):
-    plan = job.plan(available)
-    more = Plan(plan.passes + 1, plan.checkpointing, plan.text_on_cpu)
-    assert job.needs(plan) <= available
-    assert plan.passes == memory.MOST_PASSES or job.needs(more) > available
 
 
 @pytest.mark.parametrize(
