@@ -1,6 +1,5 @@
 """Textual-inversion embeddings, one concept to a file."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,21 +8,23 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
+from torch.nn import ParameterDict
 
 from ..kernels.concepts.concept import Concept, ConceptSet, Family, Vectors
 from ..kernels.errors import UserError
-from ..kernels.pickles import check_torch_reads_safely
 from .files import check_version, one_word
+from .torch_files import is_safetensors, read_torch_file, unpacked_size
 
-SUFFIXES = (".safetensors", ".pt", ".bin")
+SUFFIXES = (".safetensors", ".pt", ".pti", ".bin")
 KEYS: Mapping[Family, Mapping[str, str]] = {
     "SD1": {"l": "emb_params"},
     "SD2": {"h": "emb_params"},
     "SDXL": {"l": "clip_l", "g": "clip_g"},
 }
 VERSION, VERSION_KEY = 1, "concept_discovery_version"
-SD2_WIDTH = 1024
+SD2_WIDTH, SDXL_WIDTHS = 1024, {"l": 768, "g": 1280}
 MOST_VECTORS, WIDEST = 75 * 4, 8192
+MOST_PARTS = 8  # of a file that is a list
 LARGEST_FILE = 64 * 2**20
 
 
@@ -36,9 +37,9 @@ def embedding_bytes(family: Family, vectors: Vectors) -> bytes:
 def read_embedding(path: Path) -> ConceptSet:
     """An embedding from any of the usual tools, as a set of one concept named after the file."""
     try:
-        _check_size(path.stat().st_size, path)
-        found = _safetensors(path) if path.suffix.lower() == ".safetensors" else _pickled(path)
-        family, vectors = _layout(found, path)
+        _check_size(unpacked_size(path), path)
+        found = _safetensors(path) if is_safetensors(path) else _pickled(path)
+        family, vectors = _layout(_tensors(found), path)
         concept = Concept(one_word(path.stem), checked_vectors(vectors, path))
     except UserError:
         raise
@@ -70,19 +71,31 @@ def _plausible(values: Tensor) -> bool:
     return matrix and 0 < len(values) <= MOST_VECTORS and 0 < values.shape[1] <= WIDEST
 
 
-def _layout(found: Any, path: Path) -> tuple[Family, Vectors]:
+def _tensors(found: Any) -> list[tuple[Any, Tensor]]:
+    """With their keys. A number beside the vectors, such as a count of steps, is passed over."""
     if isinstance(found, Mapping) and "string_to_param" in found:
         found = found["string_to_param"]
-    entries = dict(found.items()) if isinstance(found, Mapping | torch.nn.ParameterDict) else {}
-    tensors = {name: value for name, value in entries.items() if isinstance(value, Tensor)}
-    if tensors.keys() == set(KEYS["SDXL"].values()):
-        return "SDXL", {key: tensors[name] for key, name in KEYS["SDXL"].items()}
+    if isinstance(found, Mapping) and len(found) == 1:
+        (found,) = found.values()
+    parts = found if isinstance(found, list | tuple) and len(found) <= MOST_PARTS else [found]
+    tables = [part if isinstance(part, Mapping | ParameterDict) else {"": part} for part in parts]
+    entries = (entry for table in tables for entry in table.items())
+    return [(key, value) for key, value in entries if isinstance(value, Tensor) and value.ndim]
+
+
+def _layout(tensors: list[tuple[Any, Tensor]], path: Path) -> tuple[Family, Vectors]:
+    """Each trainer has keys of its own for SDXL's pair, which its widths give away."""
+    if (by_key := dict(tensors)).keys() == set(KEYS["SDXL"].values()) and len(tensors) == 2:
+        return "SDXL", {key: by_key[name] for key, name in KEYS["SDXL"].items()}
+    by_width = {values.shape[-1]: values for _, values in tensors}
+    if by_width.keys() == set(SDXL_WIDTHS.values()) and len(tensors) == 2:
+        return "SDXL", {key: by_width[width] for key, width in SDXL_WIDTHS.items()}
     if len(tensors) != 1:
         raise UserError(
             f"'{path.name}' is not an embedding of one concept: it holds {len(tensors)} tensors, "
-            "where SD1 and SD2 have one and SDXL has clip_l and clip_g."
+            "where SD1 and SD2 have one, and SDXL has one that is 768 wide and one of 1280."
         )
-    (only,) = tensors.values()
+    ((_, only),) = tensors
     family: Family = "SD2" if only.shape[-1:] == (SD2_WIDTH,) else "SD1"
     return family, dict.fromkeys(KEYS[family], only)
 
@@ -96,15 +109,10 @@ def _safetensors(path: Path) -> dict[str, Tensor]:
 
 def _pickled(path: Path) -> Any:
     try:
-        check_torch_reads_safely()
+        # Latent Diffusion's trainer saved its vectors in a ParameterDict, which is only data.
+        return read_torch_file(path, [ParameterDict])
     except UserError as error:
         raise UserError(f"Cannot load '{path.name}': {error}.") from error
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            _check_size(sum(entry.file_size for entry in archive.infolist()), path)
-    # Latent Diffusion's trainer saved its vectors in a ParameterDict, which is only data.
-    with torch.serialization.safe_globals([torch.nn.ParameterDict]):
-        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def _check_size(size: int, path: Path) -> None:

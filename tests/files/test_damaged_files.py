@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import load, save
 
 from concept_discovery.demo.host import PACK
-from concept_discovery.formats.concept_sets import set_bytes
+from concept_discovery.formats.concept_sets import set_files
 from concept_discovery.formats.embeddings import embedding_bytes
 from concept_discovery.formats.library import load_concepts
 from concept_discovery.formats.pictures import read_pictures
@@ -100,7 +100,7 @@ def check(path, content):
             torch.uint8,
             (3, 128, 128),
         )
-    (again := path.with_name("again.concepts")).write_bytes(set_bytes(found))
+    (again := path.with_name("again.concepts")).write_bytes(set_files(found)[".concepts"])
     assert load_concepts(again).names == found.names
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import resource
 import signal
 import struct
 import subprocess
@@ -24,6 +23,7 @@ from concept_discovery.formats.library import load_concepts
 from concept_discovery.formats.pictures import read_pictures
 from concept_discovery.kernels.errors import UserError
 
+resource = pytest.importorskip("resource", reason="The caps are Linux's")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The caps are Linux's")
 
 
