@@ -1,32 +1,28 @@
 """Where the inputs' weights come from: typed text, a sweep, or a discovered concept."""
 
 import math
-import re
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..concepts.concept import ConceptSet
 from ..errors import UserError
+from ..identity import recognise, signatures
 from ..pictures import thumbnail
+from .typed_weights import typed_weights
 
-SAME_PICTURE = 8  # the most that two thumbnails of one picture differ by, on average, out of 255
 MOST_ALONG_A_TRIANGLE = 32  # 528 frames
 
 
 def parse_weights(text: str, count: int, of: str = "picture") -> Tensor:
-    """`count` weights that sum to 1, from numbers between spaces, commas or semicolons."""
-    words = re.findall(r"[^\s,;]+", text) or ["1"] * count
-    try:
-        weights = [float(word) for word in words]
-    except ValueError as error:
-        raise UserError(f"Write the weights as numbers, such as 1 2 1 ({error}).") from error
+    """`count` weights that sum to 1. No text means equal ones."""
+    weights = typed_weights(text, count) or [1.0] * count
     if len(weights) != count:
+        read = " ".join(f"{weight:g}" for weight in weights[:8]) + " ..." * (len(weights) > 8)
         raise UserError(
-            f"There are {len(weights)} weights for {count} {of}(s). Give one for each {of}, "
-            "with a point for decimals, or none for equal weights."
+            f"There are {len(weights)} weights for {count} {of}(s), read as {read}. Give one for "
+            f"each {of}, with a point for decimals, or none for equal weights."
         )
     if not all(weight >= 0 for weight in weights) or not 0 < sum(weights) < math.inf:
         raise UserError("Weights must be finite and not negative, and one must be above 0.")
@@ -71,18 +67,14 @@ def concept_inputs(
     sources, weights = [concepts.pictures[i] for i in chosen], concepts.weights[chosen, index]
     if not originals:
         return [source.thumbnail / 255 for source in sources], weights
-    small = [thumbnail(picture) for picture in originals]
-    wanted = [source.thumbnail for source in sources]
-    nearest = torch.cdist(_glances(wanted), _glances(small)).argmin(1).tolist()
-    for source, found in zip(sources, nearest, strict=True):
-        if (small[found].float() - source.thumbnail).abs().mean() > SAME_PICTURE:
+    known = signatures(map(thumbnail, originals))
+    wanted = signatures(source.thumbnail for source in sources)
+    pictures = []
+    for source, found in zip(sources, recognise(wanted, known), strict=True):
+        if found is None:
             raise UserError(
                 f"'{source.name}' is not among the images. Wire the pictures that the concepts "
                 "were discovered from, or none to use the set's thumbnails."
             )
-    return [originals[found] for found in nearest], weights
-
-
-def _glances(thumbnails: Sequence[Tensor]) -> Tensor:
-    """[N, F], small enough to compare each with every other."""
-    return torch.stack([F.avg_pool2d(each / 255, 4).flatten() for each in thumbnails])
+        pictures.append(originals[found])
+    return pictures, weights

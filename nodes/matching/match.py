@@ -15,6 +15,7 @@ from ...kernels.matching.generator import Generator, Style, render
 from ...kernels.matching.search import Networks, Settings, match
 from ...kernels.matching.weights import parse_weights, sweep_weights
 from ...sheets.matching import match_sheet, sweep_sheet
+from ..preflight import check_later_nodes
 from ..sockets import sheet_image, to_image, to_pictures, whole_lists
 from .inputs import CATEGORY, GanLatents, problem_inputs, search_inputs
 
@@ -51,7 +52,8 @@ class LatentMatch(io.ComfyNode):
                 io.String.Input(
                     "weights",
                     default="",
-                    tooltip="One number for each picture, such as 1 2 1. Empty means equal.",
+                    tooltip="One number for each picture, in their order, such as 1 2 1. "
+                    "Empty means equal.",
                 ),
                 *search_inputs(),
             ],
@@ -110,6 +112,7 @@ def solve(
     memory_gb: float = Settings.memory / 2**30,
     **options: Any,
 ) -> io.NodeOutput:
+    check_later_nodes()
     settings = Settings(style=Style(label, truncation), memory=int(memory_gb * 2**30), **options)
     wired = [each for each in (features, features_2, features_3) if each is not None]
     shares = parse_weights(feature_weights, len(wired), "extractor").tolist()

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shutil
 import time
 
@@ -77,6 +78,26 @@ def test_a_sweep_gives_frames_and_a_sheet(host, corners, frames, rows):
     assert len(outputs["each"]["images"]) == frames
     assert opened(host, outputs["6"])[0].is_animated
     assert opened(host, outputs["5"])[0].height // 155 == rows
+
+
+def test_weights_go_to_pictures_by_number_and_an_edit_with_kept_dates_is_noticed(host):
+    (folder := host.data / "input" / "numbered").mkdir()
+    for name, colour in {"1": "red", "2": "lime", "10": "blue", "1-masklabel": "white"}.items():
+        Image.new("RGB", (32, 32), colour).save(folder / f"{name}.bmp")
+    graph = on_the_demo("kmm_blend", count=1, weights="0,0 1,0 0,0")
+    graph["3"]["inputs"]["folder"] = "numbered"
+
+    def strongest_channel():
+        (picture,) = opened(host, host.run(graph)["6"])
+        return np.asarray(picture).mean((0, 1)).argmax()
+
+    assert strongest_channel() == 1
+    messages = dict(host.wait(host.queue(graph))["status"]["messages"])
+    assert {"3", "5"} <= set(messages["execution_cached"]["nodes"])
+    before = (folder / "2.bmp").stat()
+    Image.new("RGB", (32, 32), "red").save(folder / "2.bmp")
+    os.utime(folder / "2.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert strongest_channel() == 0
 
 
 def test_a_discovered_concept_steers_the_gan(host):
