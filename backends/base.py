@@ -1,7 +1,6 @@
 """What the ComfyUI and diffusers backends share: memory, checkpointing and the vocabulary."""
 
 import gc
-import hashlib
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -57,10 +56,6 @@ class StableDiffusion(ABC):
     @abstractmethod
     def text_encoder(self) -> nn.Module: ...
 
-    @property
-    @abstractmethod
-    def vae_network(self) -> nn.Module: ...
-
     @abstractmethod
     def decode_latents(self, latents: Tensor) -> Tensor: ...
 
@@ -80,8 +75,8 @@ class StableDiffusion(ABC):
         """Load the denoiser and the text encoders as `plan` says, and nothing else."""
 
     @abstractmethod
-    def _identity(self) -> Iterable[object]:
-        """The weights and options that make the denoiser and the text encoders what they are."""
+    def _fingerprint(self, *settings: object) -> str:
+        """Of the settings, and of every weight, patch and option of the model."""
 
     @abstractmethod
     def _encode_pictures(self, pictures: Tensor) -> Tensor: ...
@@ -173,15 +168,12 @@ class StableDiffusion(ABC):
             self.plan = smaller
 
     def fingerprint(self) -> str:
-        """A hash of the schedule and of a few values from every weight."""
-        digest = hashlib.sha256(self.sigmas.numpy().tobytes())
-        for part in (*self._identity(), *self.vae_network.parameters()):
-            if isinstance(part, Tensor):
-                values = part.detach().flatten()[:: part.numel() // 61 + 1]
-                digest.update(values.float().cpu().numpy().tobytes())
-            else:
-                digest.update(repr(part).encode())
-        return digest.hexdigest()
+        return self._own_fingerprint
+
+    @cached_property
+    def _own_fingerprint(self) -> str:
+        self._refuse_quantised()
+        return self._fingerprint(self.sigmas, self.compute_dtype, self.resolution)
 
     def encode_pictures(self, pictures: Tensor) -> Tensor:
         latents = self._encode_pictures(pictures).float().cpu()
@@ -211,6 +203,9 @@ class StableDiffusion(ABC):
         return {key: torch.cat([part[key] for part in parts]).to(self.device) for key in parts[0]}
 
     def _make_trainable(self) -> None:
+        self._refuse_quantised()
+
+    def _refuse_quantised(self) -> None:
         """Quantised layers may skip gradients or round them to nothing, without any error."""
         for name, network in {"model": self.denoiser, "text encoder": self.text_encoder}.items():
             for weight in network.parameters():

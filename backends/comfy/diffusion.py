@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import comfy.model_sampling
@@ -13,7 +14,6 @@ from comfy.ldm.modules.diffusionmodules.openaimodel import ResBlock
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from ...kernels.concepts.backend import Conditioning, Prompt
 from ...kernels.concepts.concept import Family
@@ -25,8 +25,10 @@ from ..base import (
     checked_resolution,
     weight_bytes,
 )
+from ..fingerprints import fingerprint_of
 from ..memory import shared_memory
 from .gradients import differentiable, refusing_opaque_patches, training_attention
+from .identity import changing_parts, ingredients
 from .loading import (
     held_for_training,
     load_for_inference,
@@ -70,10 +72,6 @@ class ComfyBackend(StableDiffusion):
     def text_encoder(self) -> torch.nn.Module:
         return self.clip.cond_stage_model
 
-    @property
-    def vae_network(self) -> torch.nn.Module:
-        return self.vae.first_stage_model
-
     @torch.inference_mode()
     def _encode_pictures(self, pictures: Tensor) -> Tensor:
         latents = self.vae.encode(pictures.movedim(1, -1))
@@ -100,12 +98,9 @@ class ComfyBackend(StableDiffusion):
         if torch.is_inference_mode_enabled():  # for training, all else is unloaded already
             load_for_inference(self.model, self.clip, size)
 
-    def _identity(self) -> Iterator[object]:
-        prediction = type(self.model.get_model_object("model_sampling")).__bases__
-        yield self.clip.layer_idx, prediction, sorted(self.transformer_options.get("patches", {}))
-        yield from _ingredients(self.model, "diffusion_model.")
-        # Not the projection: checkpoints leave out CLIP-L's, and the host leaves it uninitialised.
-        yield from _ingredients(self.clip.patcher, ".text_model.")
+    def _fingerprint(self, *settings: object) -> str:
+        parts = chain(settings, ingredients(self.model, self.clip, self.vae))
+        return fingerprint_of(parts, passed_over=changing_parts(self.model, self.clip))
 
     def _make_trainable(self) -> None:
         super()._make_trainable()
@@ -160,13 +155,6 @@ def _family(model: ModelPatcher) -> Family:
         elif config.noise_aug_config is None:
             return family
     raise UserError(f"This model ({kind}) is not supported. {SUPPORTED}")
-
-
-def _ingredients(patcher: ModelPatcher, within: str) -> Iterator[Tensor | float]:
-    """The weights as they were read, and their patches. The sums are rounded by device."""
-    patches = [each for key, each in patcher.get_key_patches().items() if within in key]
-    opened = [getattr(leaf, "weights", leaf) for leaf in tree_leaves(patches)]  # a LoRA's tensors
-    return (leaf for leaf in tree_leaves(opened) if isinstance(leaf, Tensor | float))
 
 
 def _check_parts(family: Family, model: ModelPatcher, clip: CLIP | None, vae: VAE | None) -> None:

@@ -94,11 +94,15 @@ def is_paged(patcher: ModelPatcher) -> bool:
     return hasattr(patcher, "is_dynamic") and patcher.is_dynamic()
 
 
-def _settle(copy: ModelPatcher) -> None:
+def settled(weight: torch.Tensor, module: torch.nn.Module, name: str) -> torch.Tensor:
     """With paging on, the host leaves linear layers in the file's precision, for paging to cast."""
+    return weight.detach().to(getattr(module, f"{name}_comfy_model_dtype", None))
+
+
+def _settle(copy: ModelPatcher) -> None:
     for module in copy.model.modules():
         for name, weight in module.named_parameters(recurse=False):
-            weight.data = weight.to(getattr(module, f"{name}_comfy_model_dtype", None))
+            weight.data = settled(weight, module, name)
     copy.size = 0  # has the host measure it again
     copy.set_attachments(TEMPORARY, True)
 

@@ -21,6 +21,7 @@ from ..base import (
     checked_resolution,
     weight_bytes,
 )
+from ..fingerprints import fingerprint_of
 from ..memory import MIB, is_out_of_memory, shared_memory
 from ..slots import SLOT_ID, with_slots
 from .pipelines import training_sigmas
@@ -122,10 +123,15 @@ class DiffusersBackend(StableDiffusion):
     def make_room(self, size: int) -> None:
         """Nothing else of ours is on the device."""
 
-    def _identity(self) -> Iterator[object]:
-        yield self.clip_skip, self.prediction
-        yield from self.denoiser.parameters()
-        yield from self.text_encoder.parameters()
+    def _fingerprint(self, *settings: object) -> str:
+        configs = [self.pipeline.unet.config, self.pipeline.vae.config]
+        configs += [encoder.config.to_dict() for encoder in self._encoders.values()]
+        stated = [
+            {k: c[k] for k in sorted(c) if k[0] != "_" and "version" not in k} for c in configs
+        ]
+        networks = self.denoiser, self.text_encoder, self.vae_network
+        weights = [list(network.parameters()) for network in networks]
+        return fingerprint_of([*settings, self.clip_skip, self.prediction, stated, weights])
 
     @contextmanager
     def _on_device(self, gradients: bool) -> Iterator[None]:

@@ -47,7 +47,10 @@ class Backend(Protocol):
         """
 
     def fingerprint(self) -> str:
-        """Differs between models that would train differently."""
+        """Differs between models that would train differently, and outlasts a restart.
+
+        It loads nothing onto the device.
+        """
 
     def word_vectors(self, word: str) -> Vectors:
         """The vocabulary's own vectors for a word."""

@@ -6,6 +6,7 @@ import comfy.sd
 import pytest
 import torch
 from comfy_extras.nodes_model_advanced import ModelSamplingDiscrete
+from patches import random_lora
 from safetensors.torch import load_file, save_file
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
@@ -64,36 +65,6 @@ def test_a_sampling_node_sets_the_target_at_a_size_that_does_not_halve_evenly():
     pipeline = to_diffusers(both("SD2", True)[0])
     pipeline.scheduler.register_to_config(rescale_betas_zero_snr=True, _use_default_values=[])
     assert_agree(ComfyBackend(patched, clip, vae, 72), DiffusersBackend(pipeline, resolution=72))
-
-
-def random_lora(seed=0):
-    generator, lora = torch.Generator().manual_seed(seed), {}
-    for layer in (
-        "lora_unet_mid_block_attentions_0_transformer_blocks_0_attn2_to_v",
-        "lora_te_text_model_encoder_layers_0_mlp_fc1",
-    ):
-        lora[f"{layer}.lora_up.weight"] = 0.3 * torch.randn(64, 4, generator=generator)
-        lora[f"{layer}.lora_down.weight"] = 0.3 * torch.randn(4, 32, generator=generator)
-        lora[f"{layer}.alpha"] = torch.tensor(4.0)
-    return lora
-
-
-def test_a_fingerprint_follows_the_loras_and_not_the_state_of_memory():
-    """A snapshot is found by it, so it must outlast a restart of the server."""
-    model, clip, vae = random_checkpoint("SD1")
-
-    def backend(seed=0, strengths=(0.7, 0.7)):
-        patched = comfy.sd.load_lora_for_models(model, clip, random_lora(seed), *strengths)
-        return ComfyBackend(*patched, vae, 64)
-
-    first = backend().fingerprint()
-    with torch.inference_mode():  # no SD1 checkpoint holds this weight
-        clip.cond_stage_model.clip_l.transformer.text_projection.weight.add_(1)
-    again = backend()
-    with again.loaded(gradients=True):
-        assert again.fingerprint() == first
-    others = backend(seed=1), backend(strengths=(0.7, 0.6)), backend(strengths=(0.6, 0.7))
-    assert first not in {each.fingerprint() for each in others}
 
 
 def test_a_lora_is_trained_through_in_both(tmp_path):

@@ -117,16 +117,20 @@ def test_paged_weights_are_trained_through_an_ordinary_copy(paging, data):
         clip.clip_layer(-2)
         return with_lora(model, clip)
 
-    expected = measure(ComfyBackend(*load(), vae, 64))
+    ordinary = ComfyBackend(*load(), vae, 64)
+    expected, fingerprint = measure(ordinary), ordinary.fingerprint()
     paging()
     with second_device():
         model, clip = load()
         assert model.is_dynamic() and clip.patcher.is_dynamic()
+        assert ComfyBackend(model, clip, vae, 64).fingerprint() == fingerprint
         with torch.inference_mode():
             comfy.model_management.load_models_gpu([model, clip.patcher])
+        assert ComfyBackend(model, clip, vae, 64).fingerprint() == fingerprint
         backend = ComfyBackend(model, clip, vae, 64)
         assert max(disagreement(measure(backend), expected).values()) < 1e-5
         assert not backend.model.is_dynamic() and not backend.clip.patcher.is_dynamic()
+        assert backend.fingerprint() == fingerprint
         assert DEVICE not in {each.load_device for each in comfy.model_management.loaded_models()}
 
         model.cached_patcher_init = None
