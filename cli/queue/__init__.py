@@ -4,19 +4,25 @@ import argparse
 import glob
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from ...formats.files import natural_key
+from ...formats.picture_folders import SUFFIXES
 from ...kernels.errors import UserError
 from ...kernels.limits import JOBS
-from .client import Unreachable, connected
-from .jobs import Axis, Job, combine, read_prompts, typed_like
+from .batch import Batch
+from .client import Unreachable
+from .jobs import Axis, combine, read_prompts, typed_like
 from .results import Results
 from .uploads import Upload
-from .workflow import Workflow, read_workflow
+from .workflow import Input, Workflow, read_workflow
+
+PICTURE_LOADERS = ("LoadImage", "LoadImageMask")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -67,13 +73,14 @@ def run(options: argparse.Namespace) -> None:
             raise UserError(
                 f"--out lies in '{upload.path}', and would be uploaded. Choose another."
             )
-    results, sent, failed = Results(options.out), set[Upload](), 0
+    results, failed = Results(options.out), 0
     with tqdm(jobs, unit="job", leave=False, disable=None) as bar:
+        batch = Batch(options.server, results, bar.set_postfix_str)
         for job in bar:
             bar.set_postfix_str("", refresh=False)
             bar.set_description_str(job.name)
             try:
-                tqdm.write(str(_finish(job, options.server, results, sent, bar.set_postfix_str)))
+                tqdm.write(str(batch.finish(job)))
             except Unreachable:
                 raise
             except (UserError, OSError) as error:
@@ -85,29 +92,13 @@ def run(options: argparse.Namespace) -> None:
         )
 
 
-def _finish(
-    job: Job, server: str, results: Results, sent: set[Upload], show: Callable[[str], object]
-) -> Path:
-    """The folder of the job's results. What it uploads is added to `sent`."""
-    graph = job.graph()
-    if earlier := results.find(graph):
-        return earlier
-    with connected(server) as client:
-        for upload in set(job.uploads) - sent:
-            for done, (target, source) in enumerate(files := upload.files.items()):
-                show(f"uploading {done}/{len(files)}")
-                client.upload(source, target)
-            sent.add(upload)
-        return results.add(job, graph, client.run(graph, show), client.download)
-
-
 def _axes(workflow: Workflow, options: argparse.Namespace) -> list[Axis]:
     """What a training may depend on comes first."""
     axes = []
     if options.folders:
-        axes.append(Axis([workflow.folder()], _uploads(options.folders)))
+        axes.append(_uploads(workflow, workflow.folder(), options.folders))
     for name, *paths in options.upload:
-        axes.append(Axis([workflow.find(name)], _uploads(paths)))
+        axes.append(_uploads(workflow, workflow.find(name), paths))
     for name, *texts in options.vary:
         at = workflow.find(name)
         axes.append(Axis([at], [typed_like(workflow[at], text) for text in texts]))
@@ -121,15 +112,31 @@ def _axes(workflow: Workflow, options: argparse.Namespace) -> list[Axis]:
     return axes
 
 
-def _uploads(paths: Sequence[str]) -> list[Upload]:
-    uploads = []
-    for path in paths:
-        if not path:
-            raise UserError("An empty path names nothing to upload. For this folder, give a dot.")
-        # Windows' shells leave a * to the program.
-        matches = sorted(glob.glob(path)) if "*" in path else []  # noqa: PTH207
-        uploads += [Upload(Path(each)) for each in matches or [path]]
-    return uploads
+def _uploads(workflow: Workflow, at: Input, texts: Sequence[str]) -> Axis:
+    """A pattern such as `photos/*` also matches files that the loader has no use for."""
+    paths = [path for text in texts for path in _matches(text)]
+    files = [path for path in paths if path.is_file()]
+    if at in workflow.inputs("folder", of="ConceptLoadImages"):
+        kind, others = "a folder", files
+    elif any(at in workflow.inputs("image", of=loader) for loader in PICTURE_LOADERS):
+        pictures = {path for path in files if path.suffix.lower() in chain(*SUFFIXES.values())}
+        kind, others = "a picture", [p for p in paths if p.exists() and p not in pictures]
+    else:
+        kind, others = "", []
+    if others and len(others) == len(paths):
+        raise UserError(f"{workflow.title(at.node)} takes {kind}, and '{others[0]}' is not one.")
+    for path in others:
+        print(f"'{path}' is passed over, as it is not {kind}.", file=sys.stderr)
+    return Axis([at], [Upload(path) for path in paths if path not in others])
+
+
+def _matches(text: str) -> list[Path]:
+    """Windows' shells leave a * to the program. Nothing else in a name is a pattern."""
+    if not text:
+        raise UserError("An empty path names nothing to upload. For this folder, give a dot.")
+    pattern = "*".join(map(glob.escape, text.split("*")))
+    matches = sorted(glob.glob(pattern), key=natural_key)  # noqa: PTH207
+    return [Path(each) for each in matches or [text]]
 
 
 def _seeds(texts: Sequence[str]) -> list[int]:

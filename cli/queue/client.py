@@ -2,11 +2,12 @@
 
 import json
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urldefrag
 
 import requests
@@ -17,10 +18,41 @@ from .workflow import Graph, Workflow
 
 PATIENCE = 120  # seconds without an answer; a busy node can keep the server from giving one
 QUIET = 5  # seconds without an event, after which the server is asked about the job
+NOT_SERVED = {
+    400: "ComfyUI serves no name with two dots in a row. Save under another name.",
+    404: "the file was deleted or moved after it was saved.",
+}
 
 
 class Unreachable(UserError):
     """No job can run, so the batch stops."""
+
+
+class File(NamedTuple):
+    """One that a node has saved, as the server's history lists it."""
+
+    filename: str
+    subfolder: str
+    type: str
+
+    def __str__(self) -> str:
+        return str(PurePosixPath(self.type, self.subfolder, self.filename))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: Mapping[str, Mapping[str, Any]]  # by node
+    cached: Container[str]  # the nodes that did not run
+
+    def files(self, node: str) -> list[File]:
+        """Nodes list their files under any key: images, files, latents, audio."""
+        lists = (each for each in self.outputs[node].values() if isinstance(each, list))
+        files = []
+        for entry in chain(*lists):
+            match entry:
+                case {"filename": str(name), "type": "output" | "temp" as kind}:
+                    files.append(File(name, entry.get("subfolder", ""), kind))
+        return files
 
 
 @contextmanager
@@ -61,8 +93,8 @@ class Client:
         if not sent.ok:
             raise UserError(f"The server did not take '{source}': {sent.text:.200}")
 
-    def run(self, graph: Graph, show: Callable[[str], object]) -> dict[str, Any]:
-        """The outputs by node. `show` is told what the server is doing."""
+    def run(self, graph: Graph, show: Callable[[str], object]) -> Outcome:
+        """`show` is told what the server is doing."""
         job, workflow = str(uuid.uuid4()), Workflow(graph)
         try:
             self._submit(job, workflow)
@@ -78,11 +110,21 @@ class Client:
             if event == "execution_error":
                 cause = details["exception_message"].strip() or details["exception_type"]
                 raise UserError(f"{workflow.title(details['node_id'])}: {cause}")
-        return entry["outputs"]
+        cached = dict(entry["status"]["messages"])["execution_cached"]["nodes"]
+        return Outcome(entry["outputs"], cached)
 
-    def download(self, file: Mapping[str, str]) -> bytes:
-        query = {key: file.get(key, "") for key in ("filename", "subfolder", "type")}
-        return self._get("/view", params=query).content
+    def has(self, file: File) -> bool:
+        return self._request("HEAD", "/view", params=file._asdict()).ok
+
+    def download(self, file: File) -> bytes:
+        try:
+            response = self._request("GET", "/view", params=file._asdict())
+        except requests.RequestException as error:  # an OSError, which would pass for a full disk
+            raise UserError(f"The download of '{file}' failed: {error}") from error
+        if not response.ok:
+            cause = NOT_SERVED.get(response.status_code, f"it answered {response.status_code}.")
+            raise UserError(f"The server did not send '{file}': {cause}")
+        return response.content
 
     def _submit(self, job: str, workflow: Workflow) -> None:
         """A server runs what it can of a faulty graph. That would pass for a whole result."""
@@ -91,11 +133,11 @@ class Client:
         if response.status_code != requests.codes.bad_request:
             response.raise_for_status()
         answer = response.json()
-        faults = [
-            f"{workflow.title(node)}: {error['message']} ({error['details']})"
+        faults = dict.fromkeys(
+            f"{workflow.title(node)}: {_refusal(error)}"
             for node, found in answer["node_errors"].items()
             for error in found["errors"]
-        ]
+        )
         if faults or not response.ok:
             causes = "; ".join(faults) or answer["error"]["message"]
             raise UserError(f"The server refused the workflow. {causes}")
@@ -135,3 +177,10 @@ class Client:
 
     def _request(self, method: str, route: str, **options: Any) -> requests.Response:
         return self.session.request(method, self.url + route, timeout=PATIENCE, **options)
+
+
+def _refusal(error: Mapping[str, str]) -> str:
+    """The server repeats a node's own objection after the name of each input that it looked at."""
+    if error["type"] == "custom_validation_failed":
+        return error["details"].split(" - ", 1)[-1]
+    return f"{error['message']} ({error['details']})"

@@ -3,20 +3,20 @@
 import copy
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from ...formats.files import name_or
+from ...formats.files import name_or, numbered, relative_path
 from ...kernels.errors import UserError
 from ...kernels.limits import JOBS
 from .uploads import Upload
 from .workflow import Graph, Input, Workflow
 
-LONGEST_LABEL = 32
+LONGEST_JOB_NAME = 100  # bytes
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Job:
             implied[at] = "_".join([str(workflow[at]), *(each.name for each in self.uploads)])
         for at in workflow.inputs("originals", of="ConceptSaveLabels"):
             for loader in workflow.inputs("folder", of="ConceptLoadImages"):
-                if loader in self.changes and workflow[loader] == workflow[at]:
+                if loader in self.changes and _same_folder(workflow[loader], workflow[at]):
                     implied[at] = self.changes[loader]
         return implied
 
@@ -64,10 +64,11 @@ def combine(workflow: Workflow, axes: Sequence[Axis]) -> list[Job]:
     if twice := [at for at in inputs if inputs.count(at) > 1]:
         raise UserError(f"Two options change {twice[0]}. Leave one out.")
     jobs = []
-    for values in product(*(axis.values for axis in axes)):
-        chosen = list(zip(axes, values, strict=True))
+    every_values, every_labels = product(*(a.values for a in axes)), product(*map(_labels, axes))
+    for values, labels in zip(every_values, every_labels, strict=True):
+        chosen = zip(axes, values, strict=True)
         changes = {at: value for axis, value in chosen for at in axis.inputs}
-        jobs.append(Job("-".join(_labels(chosen)) or "job", workflow, changes))
+        jobs.append(Job(_name(values, labels), workflow, changes))
     return jobs
 
 
@@ -93,10 +94,36 @@ def read_prompts(path: Path) -> list[str]:
     return prompts
 
 
-def _labels(chosen: Sequence[tuple[Axis, Any]]) -> Iterator[str]:
-    for axis, value in chosen:
+def _same_folder(first: Any, second: Any) -> bool:
+    """`cats` and `cats/` are. A path that the nodes refuse is only itself."""
+    try:
+        return relative_path(str(first)) == relative_path(str(second))
+    except UserError:
+        return first == second
+
+
+def _labels(axis: Axis) -> list[str]:
+    """What tells each value from the others in a job's name. A lone value needs nothing."""
+    if len(axis.values) == 1 and not isinstance(axis.values[0], Upload):
+        return [""]
+    labels: dict[str, None] = {}
+    for value in axis.values:
         if isinstance(value, Upload):
-            yield value.name
-        elif len(axis.values) > 1:
-            text = value if isinstance(value, str) else f"{axis.inputs[0].name} {value}"
-            yield name_or(text[:LONGEST_LABEL], "text")
+            label = value.name
+        elif isinstance(value, str):
+            label = name_or(value, "text")
+        else:
+            label = f"{name_or(axis.inputs[0].name, 'value')}_{str(value).replace('.', '_')}"
+        labels[next(each for each in numbered(label) if each not in labels)] = None
+    return list(labels)
+
+
+def _name(values: Sequence[Any], labels: Sequence[str]) -> str:
+    """Where it would be too long, the texts are cut. A number never is."""
+    name = "-".join(filter(None, labels)) or "job"
+    if len(name.encode()) <= LONGEST_JOB_NAME:
+        return name
+    pairs = [(value, label) for value, label in zip(values, labels, strict=True) if label]
+    numbers = [label for value, label in pairs if isinstance(value, int | float)]
+    texts = [label for _, label in pairs if label not in numbers]
+    return "-".join([name_or("-".join(texts), "job"), *numbers])

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
 
-from ...formats.files import fill_new_folder, name_or, relative_path, saving
+from ...formats.files import fill_new_folder, relative_path, saving
+from .client import File, Outcome
 from .jobs import Job
 from .uploads import Upload
 from .workflow import Graph
@@ -31,12 +32,9 @@ class Results:
         return self._done.get(_key(graph))
 
     def add(
-        self,
-        job: Job,
-        graph: Graph,
-        outputs: Mapping[str, Mapping[str, Any]],
-        download: Callable[[Mapping[str, str]], bytes],
+        self, job: Job, graph: Graph, outcome: Outcome, download: Callable[[File], bytes]
     ) -> Path:
+        outputs = outcome.outputs
         record = {
             "values": {
                 str(at): str(value.path) if isinstance(value, Upload) else value
@@ -45,19 +43,16 @@ class Results:
             "text": {node: output["text"] for node, output in outputs.items() if "text" in output},
             "workflow": graph,
         }
-        files = {
-            relative_path(f"./{file.get('subfolder', '')}/{file['filename']}"): download(file)
-            for file in _files(outputs)
-        }
 
         def fill(folder: Path) -> None:
-            for name, content in files.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(content)
-            (folder / RECORD).write_text(json.dumps(record, indent=1))
+            for file in dict.fromkeys(chain(*map(outcome.files, outputs))):
+                path = folder / relative_path(f"./{file.subfolder}/{file.filename}")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(download(file))
+            (folder / RECORD).write_text(json.dumps(record, indent=1), "utf-8")
 
         with saving("its results"):
-            folder = fill_new_folder(self._root / name_or(job.name, "job"), fill)
+            folder = fill_new_folder(self._root / job.name, fill)
         self._done[_key(graph)] = folder
         return folder
 
@@ -66,12 +61,3 @@ def _key(graph: Graph) -> str:
     """Titles, and the order of the file, make no difference to a result."""
     work = {node: (entry["class_type"], entry["inputs"]) for node, entry in graph.items()}
     return hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()
-
-
-def _files(outputs: Mapping[str, Mapping[str, Any]]) -> Iterator[Mapping[str, str]]:
-    """Nodes list their files under any key: images, files, latents, audio."""
-    lists = (each for output in outputs.values() for each in output.values())
-    for entry in (entry for each in lists if isinstance(each, list) for entry in each):
-        match entry:
-            case {"filename": str(), "type": "output" | "temp"}:
-                yield entry

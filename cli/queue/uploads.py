@@ -41,5 +41,6 @@ class Upload:
     @cached_property
     def _folder(self) -> PurePosixPath:
         """Named by its contents, so that it never mixes with an earlier upload."""
-        digests = [(n, hashlib.sha256(p.read_bytes()).digest()) for n, p in self._contents.items()]
+        names = sorted(self._contents, key=lambda name: (name.casefold(), name))
+        digests = [(n, hashlib.sha256(self._contents[n].read_bytes()).digest()) for n in names]
         return ROOT / hashlib.sha256(ascii(digests).encode()).hexdigest()[:16] / self.name

@@ -73,7 +73,7 @@ def test_the_first_example_takes_folders_prompts_and_seeds_where_they_belong():
 def test_jobs_keep_one_folder_together_and_save_and_copy_under_its_name(tmp_path):
     for name in ("cats", "dogs"):
         (tmp_path / name).mkdir()
-        (tmp_path / name / "1.png").write_text(name)
+        (tmp_path / name / "1.png").write_text(name, "utf-8")
     workflow = Workflow(
         GRAPH
         | {
@@ -93,6 +93,38 @@ def test_jobs_keep_one_folder_together_and_save_and_copy_under_its_name(tmp_path
     assert inputs["4"]["name"] == "objects_dogs"
     assert inputs["10"]["originals"] == inputs["2"]["folder"] != "old"
     assert (inputs["3"]["seed"], inputs["8"]["seed"], inputs["9"]["noise_seed"]) == (0, 2, 2)
+
+
+def test_a_jobs_name_keeps_its_numbers_and_tells_its_texts_apart_however_long(tmp_path):
+    workflow, start = Workflow(GRAPH), "holiday photos from the summer " * 4
+    folders = [
+        tmp_path / f"{start}1",
+        tmp_path / f"{start}2",
+        tmp_path / "a" / "猫",
+        tmp_path / "猫",
+    ]
+    axes = [
+        Axis([workflow.folder()], [Upload(folder) for folder in folders]),
+        Axis([Input("4", "name")], [f"{start}{end}" for end in "ab"]),
+        Axis([workflow.prompt()], ["猫" * 80 + end for end in ("a", "b", "b!")]),
+        Axis(workflow.seeds(), [7, 2**64 - 1]),
+    ]
+    for some in (axes, [axes[0], axes[-1]]):
+        jobs = combine(workflow, some)
+        assert len({job.name for job in jobs}) == len(jobs)
+        for job in jobs:
+            assert job.name.endswith(f"-seed_{job.changes[Input('8', 'seed')]}")
+            assert len(job.name) <= 100
+            assert len(job.name.encode()) <= 200
+
+
+def test_originals_follow_the_folder_however_it_was_typed():
+    typed = {
+        "2": node("ConceptLoadImages", folder="my/cats"),
+        "10": node("ConceptSaveLabels", originals=" my\\cats/"),
+    }
+    (job,) = combine(Workflow(GRAPH | typed), [Axis([Input("2", "folder")], ["dogs"])])
+    assert job.graph()["10"]["inputs"]["originals"] == "dogs"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -123,6 +155,7 @@ def test_prompts_are_read_as_windows_saves_them_or_refused_with_the_cause(tmp_pa
         ("--vary 3.flips 1", "Give true or false"),
         ("--vary 3.flips", "at least one value"),
         ("--folders=", "An empty path"),
+        ("--folders workflow.json", "takes a folder, and 'workflow.json' is not one"),
         ("--folders .", "would be uploaded"),
         ("--prompts missing.txt", "missing.txt"),
         ("--seeds 1 2", "No ComfyUI answers at http://127.0.0.1"),

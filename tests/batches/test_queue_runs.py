@@ -11,7 +11,7 @@ from graphs import discovery_graph, node
 from PIL import Image
 
 from concept_discovery.cli import main
-from concept_discovery.cli.queue.client import connected
+from concept_discovery.cli.queue.client import File, connected
 from concept_discovery.demo.host import PACK
 from concept_discovery.demo.run import stock_sampling
 from concept_discovery.formats.library import load_concepts
@@ -138,6 +138,65 @@ def test_an_upload_keeps_its_names_and_holds_only_the_pictures_that_are_there_no
     assert seen() == ("my_photos", names, 3)
     (photos / names[0]).unlink()
     assert seen() == ("my_photos_2", names[1:], 2)
+
+
+def test_a_pattern_uploads_only_what_the_loader_can_read(queue, server):
+    photos = folder("photos [2024]/cats", PICTURES[0]).parent
+    shutil.copy(PICTURES[1], photos / "loose.png")
+    (photos / "passwords.txt").write_text("private")
+    one = {"load": node("LoadImage", image=""), "show": SHOW["show"]}
+    for graph, options, name, kind in [
+        (SHOW, ["--folders"], "cats", "a folder"),
+        (SHOW, ["--upload", "load.folder"], "cats", "a folder"),
+        (one, ["--upload", "load.image"], "loose", "a picture"),
+    ]:
+        status, results, errors, _ = queue(graph, *options, f"{photos}/*")
+        assert (status, results) == (0, [Path("out", name)])
+        assert errors[1] == f"'{photos / 'passwords.txt'}' is passed over, as it is not {kind}."
+    assert not list((server.data / "input").rglob("*.txt"))
+
+
+def test_a_cached_job_saves_again_if_its_picture_is_gone_or_now_another(queue, server):
+    def graph(colour):
+        return {
+            "paint": node("EmptyImage", width=8, height=8, batch_size=1, color=colour),
+            "save": node("SaveImage", images=["paint", 0], filename_prefix="gone/blue"),
+        }
+
+    for out, replacement in [("first", None), ("second", PICTURES[0])]:
+        (file,) = server.run(graph(255))["save"]["images"]
+        (path := server.data / "output" / "gone" / file["filename"]).unlink(missing_ok=True)
+        if replacement:
+            shutil.copy(replacement, path)
+        status, (result,), errors, _ = queue(graph(255), "--out", out)
+        assert (status, errors) == (0, [])
+        assert Image.open(next(result.rglob("*.png"))).getpixel((0, 0)) == (0, 0, 255)
+        (last,) = server.get("/history", max_items="1").json().values()
+        assert "paint" in dict(last["status"]["messages"])["execution_cached"]["nodes"]
+        assert queue(graph(255), "--out", out)[1:] == ([result], [], 0)
+
+
+def test_a_file_that_the_server_does_not_send_is_named_with_the_cause(queue, server):
+    graph = {
+        "paint": node("EmptyImage", width=8, height=8, batch_size=1, color=0),
+        "save": node("SaveImage", images=["paint", 0], filename_prefix="so..so"),
+    }
+    status, _, errors, _ = queue(graph)
+    assert (status, list(Path("out").iterdir())) == (1, [])
+    assert "'output/so..so_00001_.png': ComfyUI serves no name with two dots" in errors[0]
+    with connected(server.url) as client, pytest.raises(UserError, match="deleted or moved"):
+        client.download(File("never.png", "", "output"))
+
+
+def test_a_long_folder_name_keeps_its_seed_and_two_commands_send_the_same_graph(queue):
+    name = folder("holiday " * 15 + "end", PICTURES[0]).name
+    graph = SHOW | {"noise": node("RandomNoise", noise_seed=0)}
+    _, first, _, _ = queue(graph, "--folders", name, "--seeds", "1", "2")
+    moved = shutil.copytree(name, Path("elsewhere", name), copy_function=shutil.copy)
+    _, second, _, _ = queue(graph, "--folders", str(moved), "--seeds", "1", "2", "--out", "other")
+    assert [each.name[-13:] for each in first] == ["-noise_seed_1", "-noise_seed_2"]
+    records = [json.loads((each / "job.json").read_bytes()) for each in first + second]
+    assert len({each["workflow"]["load"]["inputs"]["folder"] for each in records}) == 1
 
 
 def test_a_name_that_the_terminal_cannot_show_does_not_stop_the_batch(queue):
