@@ -67,7 +67,7 @@ class Classifier:
         verdicts = self._by_concept(iter(pictures))
         for verdict in self._by_class(verdicts) if self.settings.probe else verdicts:
             unsure = verdict.label != NO_MATCH and verdict.confidence < self.settings.min_confidence
-            yield replace(verdict, label=NOT_SURE) if unsure else verdict
+            yield verdict.relabelled(NOT_SURE, verdict.confidence) if unsure else verdict
 
     def _by_concept(self, pictures: Iterator[Named]) -> Iterator[Verdict]:
         while True:
@@ -107,16 +107,23 @@ class Classifier:
     def _verdict(self, name: str, contest: Contest) -> Verdict:
         weights, names = contest.weights(), self.concepts.names
         leaders = contest.leaders(weights)
-        label = JOINT.join(names[index] for index in contest.prompts[leaders])
+        joined = tuple(names[index] for index in contest.prompts[leaders])
         share, unexplained = len(leaders) * weights[leaders].min(), contest.unexplained(leaders)
         confidence = min(float(share), 1 - unexplained)
-        if unexplained > 0.5 and (self.settings.allow_no_match or not self.settings.probe):
-            label, confidence = NO_MATCH, unexplained
         of_all = torch.zeros(len(names) + 1).index_put((contest.prompts,), weights)[:-1]
-        signed = contest.signed_weights().tolist() if self.settings.probe else ()
-        return Verdict(
-            name, tuple(of_all.tolist()), label, confidence, contest.passes, signed=tuple(signed)
+        signed = tuple(contest.signed_weights().tolist()) if self.settings.probe else ()
+        verdict = Verdict(
+            name,
+            tuple(of_all.tolist()),
+            JOINT.join(joined),
+            confidence,
+            contest.passes,
+            signed=signed,
+            joined=joined,
         )
+        if unexplained > 0.5 and (self.settings.allow_no_match or not self.settings.probe):
+            return verdict.relabelled(NO_MATCH, unexplained)
+        return verdict
 
     @cached_property
     def _entrants(self) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,6 @@
 import importlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from ..errors import UserError, needs
 from .verdict import NO_MATCH, Verdict
@@ -48,7 +47,7 @@ class Probe:
             return verdict
         (chances,) = self.model.predict_proba([verdict.signed])
         label = str(self.model.classes_[chances.argmax()])
-        return replace(verdict, label=label, confidence=float(chances.max()))
+        return verdict.relabelled(label, float(chances.max()))
 
     def held_out_accuracy(self) -> float | None:
         """By cross-validation on the given classes. None if one of them has a single picture."""

@@ -1,7 +1,7 @@
 """What classification finds out about a picture."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -22,6 +22,11 @@ class Verdict:
     passes: int  # of the denoiser, spent on this picture
     given: str = ""  # its class, if the user said
     signed: tuple[float, ...] = ()  # what the probe reads: weights that may be negative
+    joined: tuple[str, ...] = ()  # the concepts in the label, whose own names may hold a plus
+
+    def relabelled(self, label: str, confidence: float) -> "Verdict":
+        """With a label that is not made of concepts."""
+        return replace(self, label=label, confidence=confidence, joined=())
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +41,21 @@ class Sorting:
 
     def with_label(self, label: str) -> list[int]:
         """Which pictures have the label, alone or joined. It may be written as `<c1>`."""
-        wanted = label.strip().replace("<", "").replace(">", "")
-        wanted = label if label in self.labels else wanted
-        parts = set(wanted.split(JOINT))
-        if wanted not in self.labels and not parts <= set(self.labels):
+        if not (wanted := self._named(label) or self._named(label.strip())):
             raise UserError(f"There is no label '{label}'. Choose from: {', '.join(self.labels)}.")
-        labels = (verdict.label for verdict in self.verdicts)
-        return [n for n, each in enumerate(labels) if parts <= set(each.split(JOINT))]
+        return [n for n, v in enumerate(self.verdicts) if wanted <= set(v.joined or [v.label])]
+
+    def _named(self, text: str) -> set[str]:
+        """The labels that a text joins, or none. One that has the whole text as its name wins."""
+        spellings = {f"<{each}>": each for each in self.labels} | {e: e for e in self.labels}
+        if text in spellings:
+            return {spellings[text]}
+        for spelling, first in spellings.items():
+            head = spelling + JOINT
+            if text.startswith(head) and (others := self._named(text.removeprefix(head))):
+                return {first, *others}
+        bare = text.replace("<", "").replace(">", "")
+        return self._named(bare) if bare != text else set()
 
     @property
     def report(self) -> dict[str, Any]:

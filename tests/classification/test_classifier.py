@@ -18,7 +18,7 @@ from concept_discovery.kernels.concepts.classifier_settings import ClassifierSet
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 from concept_discovery.kernels.concepts.contest import FIRST_ROUND, Contest, shared_draws
 from concept_discovery.kernels.concepts.denoiser import sigma_at
-from concept_discovery.kernels.concepts.editing import merge
+from concept_discovery.kernels.concepts.editing import merge, renamed
 from concept_discovery.kernels.concepts.verdict import NO_MATCH, NOT_SURE
 from concept_discovery.kernels.errors import UserError
 
@@ -176,6 +176,39 @@ def test_a_picture_gets_a_subject_and_a_look(demo_backend, words, unseen_set):
     assert sorting.with_label("<bag>") == bags != []
     subject, look = sorting.verdicts[0].label.split(" + ")
     assert 0 in sorting.with_label(f"{look} + {subject}")
+
+
+def test_a_plus_in_a_name_does_not_make_it_two_labels(demo_backend, words, unseen_set):
+    drawn = unseen_set(THREE, each=4, seed=6)
+    concepts = words(*THREE, looks=TINTS)
+    plain = classify(demo_backend, concepts, drawn.pictures, DEFAULTS)
+    subject, look = plain.verdicts[0].joined
+    other = next(name for name in THREE if name != subject)
+    names = {subject: "salt", look: "pepper", other: "salt + pepper"}
+    sorting = classify(demo_backend, renamed(concepts, names), drawn.pictures, DEFAULTS)
+    for old, new in names.items():
+        assert (
+            sorting.with_label(new) == sorting.with_label(f"<{new}>") == plain.with_label(old) != []
+        )
+    assert sorting.with_label("<salt> + <pepper>") == plain.with_label(f"{subject} + {look}")
+    assert sorting.with_label("pepper + salt + pepper") == plain.with_label(f"{other} + {look}")
+
+
+def test_a_probes_class_or_doubt_replaces_the_concepts_in_a_label(demo_backend, words, unseen_set):
+    drawn = unseen_set(["trousers", "bag"], each=2, seed=6)
+    classes = ["salt" if GARMENTS[each] == "bag" else "salt + pepper" for each in drawn.garments]
+    names = [f"{each}/{number}.png" for number, each in enumerate(classes)]
+    concepts = renamed(words("trousers", "bag"), {"trousers": "salt"})
+    sorting = classify(demo_backend, concepts, drawn.pictures, replace(DEFAULTS, probe=True), names)
+    for label in ("salt", "salt + pepper"):
+        assert sorting.with_label(label) == [n for n, each in enumerate(classes) if each == label]
+    with pytest.raises(UserError, match="There is no label 'pepper'"):
+        sorting.with_label("pepper")
+    unsure = replace(DEFAULTS, min_confidence=1)
+    doubted = classify(demo_backend, words("tshirt", "shirt", "coat"), drawn.pictures, unsure)
+    assert doubted.with_label(NOT_SURE)
+    for label in doubted.labels:
+        assert {doubted.verdicts[n].label for n in doubted.with_label(label)} <= {label}
 
 
 def test_a_picture_of_two_parts_shares_its_weight_between_them(demo, words, unseen_set):
