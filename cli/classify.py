@@ -24,6 +24,7 @@ from ..kernels.concepts.verdict import Verdict
 from ..kernels.errors import UserError
 from ..sheets.labels import label_sheet
 from .model import add_model_options, find_place, load_backend
+from .output import prepare_out
 from .progress import terminal_progress
 
 SHEET, SHEET_PICTURE_SIZE = "sheet.png", 384
@@ -67,6 +68,7 @@ def run(options: argparse.Namespace) -> None:
     if workers.count > 1:
         raise UserError("classify runs in one process. Start it without `accelerate launch`.")
     options.resolution = resolution_for(concepts, options.resolution)
+    prepare_out(options.out)
     backend = load_backend(options, device)
 
     with terminal_progress() as observe:

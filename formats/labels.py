@@ -15,11 +15,22 @@ from ..kernels.concepts.verdict import Sorting, Verdict
 from ..kernels.errors import UserError
 from ..kernels.pictures import to_bytes
 from ..kernels.progress import Observer, Progress
-from .files import fill_new_folder, name_or, numbered, saving, write_atomically
-from .picture_folders import list_pictures
+from .files import (
+    WINDOWS_DEVICES,
+    fill_new_folder,
+    fitting_stem,
+    name_or,
+    numbered,
+    one_word,
+    saving,
+    write_atomically,
+)
+from .originals import check_originals, find_originals
 
 TABLE, UNFINISHED = "labels.csv", "labels.unfinished.csv"
 FORMULA_STARTS = r"=+\-@\uff1d\uff0b\uff0d\uff20"  # also at full width, for East Asian Excel
+# ComfyUI sends no file that has two dots in a row, or a control character, in its name.
+NOT_SERVED = re.compile(r"\.(?=\.|$)|[\x00-\x1f\x7f]")
 
 
 class LabelTable:
@@ -71,7 +82,10 @@ class LabelFolders:
         os.utime(copy, ns=(dates.st_atime_ns, dates.st_mtime_ns))
 
     def save(self, verdict: Verdict, picture: Tensor) -> None:
-        stem = name_or(PurePosixPath(verdict.name).stem, "picture")
+        try:
+            stem = one_word(PurePosixPath(verdict.name).stem)
+        except UserError:
+            stem = "picture"
         image = Image.fromarray(to_bytes(picture).movedim(0, -1).numpy())
         image.save(self._free(verdict.label, stem, ".png"), compress_level=1)
 
@@ -79,22 +93,13 @@ class LabelFolders:
         if label not in self._folders:
             self._folders[label] = self._unused(self._root, name_or(label, "label"))
             self._folders[label].mkdir()
-        return self._unused(self._folders[label], stem, suffix)
+        folder, stem = self._folders[label], NOT_SERVED.sub("_", stem)
+        stem += "_" if WINDOWS_DEVICES.fullmatch(stem) else ""
+        return self._unused(folder, fitting_stem(folder, stem, suffix), suffix)
 
     def _unused(self, folder: Path, stem: str, suffix: str = "") -> Path:
         stems = self._untried.setdefault(folder / f"{stem}{suffix}", numbered(stem))
         return next(path for each in stems if not (path := folder / f"{each}{suffix}").exists())
-
-
-def find_originals(verdicts: Sequence[Verdict], folder: Path) -> list[Path]:
-    """Each picture's file. Names are looked up and never joined, so none can lead elsewhere."""
-    files = list_pictures(folder)
-    if lost := [verdict.name for verdict in verdicts if verdict.name not in files]:
-        raise UserError(
-            f"The folder '{folder.name}' has no picture '{lost[0]}'. Give the folder that was "
-            "loaded, and wire the loader's names into the classifier."
-        )
-    return [files[verdict.name] for verdict in verdicts]
 
 
 def save_labels(
@@ -104,12 +109,16 @@ def save_labels(
     originals: Path | None,
     decimal_comma: bool,
     observe: Observer,
+    retouched: bool = False,
 ) -> Path:
     """A new folder with the table and any copies. It appears whole or not at all.
 
     The copies are of the files in `originals`, or without that of the pictures in memory.
+    Pictures that are known to be `retouched` from those files need not look like them.
     """
     files = find_originals(sorting.verdicts, originals) if copies and originals else None
+    if originals and files and not retouched:
+        check_originals(sorting, files, originals, observe)
 
     def fill(folder: Path) -> None:
         folders = LabelFolders(folder)

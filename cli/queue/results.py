@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryFile
 
 from ...formats.files import fill_new_folder, relative_path, saving
+from ..output import prepare_out
 from .client import File, Outcome
 from .jobs import Job
 from .uploads import Upload
@@ -19,9 +19,7 @@ RECORD = "job.json"
 
 class Results:
     def __init__(self, root: Path) -> None:
-        with saving("results"):  # a read-only folder fails now, not after the first job
-            root.mkdir(parents=True, exist_ok=True)
-            TemporaryFile(dir=root).close()
+        prepare_out(root)
         self._root = root
         self._done: dict[str, Path] = {}
         for record in root.glob(f"[!.]*/{RECORD}"):

@@ -39,6 +39,10 @@ class Sorting:
     pictures: Sequence[Tensor]
     probe_accuracy: float | None = None  # on the given classes, each left out in its turn
 
+    @classmethod
+    def unlabelled(cls, pictures: Sequence[Tensor], names: Sequence[str]) -> "Sorting":
+        return cls((), (), [Verdict(name, (), "", 0, 0) for name in names], pictures)
+
     def with_label(self, label: str) -> list[int]:
         """Which pictures have the label, alone or joined. It may be written as `<c1>`."""
         if not (wanted := self._named(label) or self._named(label.strip())):

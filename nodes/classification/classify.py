@@ -13,6 +13,7 @@ from ...kernels.concepts.classifier import classify
 from ...kernels.concepts.classifier_settings import HELP, ClassifierSettings
 from ...kernels.concepts.concept import ConceptSet
 from ...sheets.labels import label_sheet
+from ..preflight import check_later_nodes
 from ..sockets import (
     CATEGORY,
     Concepts,
@@ -22,6 +23,7 @@ from ..sockets import (
     to_pictures,
     whole_lists,
 )
+from .originals import check_later_originals
 from .results import Results
 
 
@@ -89,10 +91,12 @@ class ConceptClassifier(io.ComfyNode):
         resolution: int = 0,
         **settings: Any,
     ) -> io.NodeOutput:
+        pictures, observe = to_pictures(images), NodeProgress()
+        check_later_nodes()
+        check_later_originals(pictures, names, observe)
         backend = ComfyBackend(model, clip, vae, resolution_for(concepts, resolution))
-        pictures = to_pictures(images)
         sorting = classify(
-            backend, concepts, pictures, ClassifierSettings(**settings), names, NodeProgress()
+            backend, concepts, pictures, ClassifierSettings(**settings), names, observe
         )
         sheet = sheet_image(label_sheet(sorting.verdicts, pictures.__getitem__))
         report = sorting.report

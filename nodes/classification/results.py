@@ -3,14 +3,16 @@
 from comfy_api.latest import io
 
 from ...backends.comfy.blocking import or_skipped
-from ...backends.comfy.folders import download_entry, output_folder, picture_roots
+from ...backends.comfy.folders import output_folder
 from ...backends.comfy.progress import NodeProgress
-from ...formats.files import relative_path, safe_name
+from ...formats.files import safe_name
 from ...formats.labels import TABLE, save_labels
-from ...formats.picture_folders import find_folder
+from ...formats.picture_folders import list_pictures
 from ...kernels.concepts.classifier_settings import HELP
 from ...kernels.concepts.verdict import Sorting
-from ..sockets import CATEGORY, to_image
+from ..saving import SavingNode, check_name
+from ..sockets import CATEGORY, to_image, validated
+from .originals import originals_folder, retouched_from
 
 Results = io.Custom("CONCEPT_RESULTS")  # a Sorting
 
@@ -45,7 +47,7 @@ class PicturesWithLabel(io.ComfyNode):
         return io.NodeOutput(or_skipped(images), or_skipped(names))
 
 
-class SaveLabels(io.ComfyNode):
+class SaveLabels(SavingNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -78,6 +80,17 @@ class SaveLabels(io.ComfyNode):
         )
 
     @classmethod
+    def validate_inputs(
+        cls, name: str | None = None, copies: bool | None = None, originals: str | None = None
+    ) -> bool | str:
+        def check_folder(typed: str) -> None:
+            if folder := originals_folder(copies, typed):
+                list_pictures(folder)
+
+        named = super().validate_inputs(name)
+        return validated(check_folder, originals) if named is True else named
+
+    @classmethod
     def execute(
         cls,
         results: Sorting,
@@ -86,8 +99,11 @@ class SaveLabels(io.ComfyNode):
         originals: str = "",
         decimal_comma: bool = False,
     ) -> io.NodeOutput:
-        source = find_folder(originals, picture_roots()) if copies and originals.strip() else None
-        relative_path(name)
-        wanted = output_folder() / safe_name(name)
-        folder = save_labels(results, wanted, copies, source, decimal_comma, NodeProgress())
-        return io.NodeOutput(ui={"text": [folder.name], "files": [download_entry(folder / TABLE)]})
+        check_name(name)
+        source, wanted = originals_folder(copies, originals), output_folder() / safe_name(name)
+        retouched = source is not None and retouched_from(source)
+        folder = save_labels(
+            results, wanted, copies, source, decimal_comma, NodeProgress(), retouched
+        )
+        files = [folder / TABLE, *sorted(folder.glob("*/*"))]
+        return cls.report(name, folder, files, {"text": [folder.name]})

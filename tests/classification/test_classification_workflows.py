@@ -7,6 +7,7 @@ import pytest
 from graphs import discovery_graph, example, node
 from PIL import Image
 
+from concept_discovery.cli import main
 from concept_discovery.demo.server import JobError
 
 DEMO_CLIP = "open_clip/demo-clip"
@@ -86,6 +87,87 @@ def test_save_labels_reaches_only_the_hosts_folders(server, sorting, outside):
     sorting["6"]["inputs"].update(outside)
     with pytest.raises(JobError, match="leads outside"):
         server.run(sorting)
+
+
+@pytest.fixture
+def impostors(server, sorting):
+    """A folder with the same names, in which one is another picture."""
+    folder = server.data / "input" / "impostors"
+    shutil.copytree(folder.with_name("to sort"), folder, dirs_exist_ok=True)
+    shutil.copy(folder.with_name("garments") / "20.png", folder / "b.png")
+    return folder.name
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause", "when_queued"),
+    [
+        ({"name": " "}, "needs at least one letter", True),
+        ({"originals": "nowhere"}, "There is no folder 'nowhere'", True),
+        ({"originals": "garments"}, "has no picture '=1+1.png'", False),
+        ({"originals": "impostors"}, "'b.png' in the folder 'impostors' is not the picture", False),
+    ],
+)
+def test_what_cannot_be_saved_is_not_classified(
+    server, sorting, impostors, inputs, cause, when_queued
+):
+    sorting["4"]["inputs"]["seed"] = 1  # not in the cache
+    sorting["6"]["inputs"].update(inputs, copies=True)
+    answer = server.post("/prompt", prompt=sorting).json()
+    assert (cause in str(answer["node_errors"])) == when_queued
+    event, details = server.wait(answer["prompt_id"])["status"]["messages"][-1]
+    assert (event, details["node_id"]) == ("execution_error", "4")
+    assert cause in details["exception_message"]
+
+
+def test_the_wrong_originals_are_refused_also_after_the_classification(server, sorting, impostors):
+    sorting["6"]["inputs"].update(name="wrong", originals="not needed without copies")
+    server.run(sorting)
+    sorting["6"]["inputs"].update(copies=True, originals=impostors)
+    with pytest.raises(JobError, match=r"^'b\.png' in the folder 'impostors' is not the picture"):
+        server.run(sorting)
+    assert not (server.data / "output" / "wrong_2").exists()
+
+
+def test_pictures_that_other_nodes_changed_are_copied_from_their_loaders_folder_only(
+    server, sorting, impostors
+):
+    sorting["negative"] = node("ImageInvert", image=["3", 0])
+    sorting["4"]["inputs"].update(images=["negative", 0], max_draws=1)
+    sorting["6"]["inputs"].update(copies=True, originals="to sort/")
+    _, *copies = server.run(sorting)["6"]["files"]
+    originals = (server.data / "input" / "to sort").rglob("*.*")
+    assert sorted(map(server.download, copies)) == sorted(p.read_bytes() for p in originals)
+    sorting["typed once"] = node("PrimitiveString", value="to sort")
+    sorting["3"]["inputs"]["folder"] = sorting["6"]["inputs"]["originals"] = ["typed once", 0]
+    assert len(server.run(sorting)["6"]["files"]) == 1 + len(copies)
+    sorting["6"]["inputs"]["originals"] = impostors
+    with pytest.raises(JobError, match="is not the picture"):
+        server.run(sorting)
+
+
+def test_labels_are_saved_again_only_when_something_of_them_is_gone(server, sorting):
+    sorting["6"]["inputs"].update(name="again", copies=True)
+    first = server.run(sorting)["6"]
+    assert server.run(sorting)["6"] == first
+    shutil.rmtree(server.data / "output" / "again")
+    assert server.run(sorting)["6"] == first
+    assert all(map(server.download, first["files"]))
+    next((server.data / "output" / "again").glob("*/*")).unlink()
+    assert server.run(sorting)["6"]["text"] == ["again_2"]
+
+
+def test_a_batch_brings_home_the_sorted_copies(server, sorting, tmp_path):
+    photos = shutil.copytree(server.data / "input" / "to sort", tmp_path / "photos")
+    (photos / "b.png").rename(photos / "well... b..png")
+    sorting["6"]["inputs"].update(name="batch", copies=True)
+    (file := tmp_path / "workflow.json").write_text(json.dumps(sorting), "utf-8")
+    for out in (tmp_path / "first", tmp_path / "second"):
+        options = ["--server", server.url, "--out", str(out), "--folders", str(photos)]
+        assert main(["queue", str(file), *options]) == 0
+        copies = sorted(copy.read_bytes() for copy in out.glob("photos/batch/*/*"))
+        assert copies == sorted(path.read_bytes() for path in photos.rglob("*.*"))
+        assert (out / "photos" / "batch" / "labels.csv").is_file()
+        shutil.rmtree(server.data / "output" / "batch")
 
 
 def test_the_classifier_needs_only_its_five_inputs(server, sorting):

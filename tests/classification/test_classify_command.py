@@ -74,3 +74,24 @@ def test_results_are_not_written_among_the_pictures(prepared, pictures, capsys):
     assert main(["classify", str(pictures), "--out", str(pictures / "out"), *prepared[2]]) == 1
     assert "among the pictures" in capsys.readouterr().err
     assert not (pictures / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--name", " "], "needs at least one letter"), (["--out", "file"], "Cannot save results")],
+)
+def test_what_cannot_be_saved_is_refused_before_the_model_is_read(
+    prepared, pictures, tmp_path, monkeypatch, capsys, options, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    command = ["classify", str(pictures), "--out", "out", *prepared[2], "--model", "./missing"]
+    assert main([*command, *options]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_folder_of_which_nothing_can_be_read_ends_with_that_cause(prepared, tmp_path, capsys):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "a.png").touch()
+    assert main(["classify", str(tmp_path / "in"), "--out", str(tmp_path), *prepared[2]]) == 1
+    assert "1 of 1 pictures could not be read" in capsys.readouterr().err

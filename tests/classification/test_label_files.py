@@ -1,26 +1,32 @@
 import codecs
 import csv
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
+from concept_discovery.demo.host import PACK
 from concept_discovery.formats.labels import (
     TABLE,
     UNFINISHED,
     LabelFolders,
-    find_originals,
     label_table,
     save_labels,
 )
+from concept_discovery.formats.originals import find_originals
+from concept_discovery.formats.pictures import read_pictures
 from concept_discovery.kernels.concepts.verdict import Sorting, Verdict
 from concept_discovery.kernels.errors import UserError
+from concept_discovery.kernels.progress import unobserved
 from concept_discovery.sheets.labels import label_sheet
 from concept_discovery.sheets.layout import TILE, text
 
+GARMENTS = sorted((PACK / "demo" / "pictures").glob("*.png"))
 BLACK = torch.zeros(3, 8, 8)
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12)
 
@@ -127,6 +133,67 @@ def test_a_name_that_leads_out_of_the_folder_is_not_copied(tmp_path):
         (tmp_path / path).touch()
     with pytest.raises(UserError, match=r"has no picture '\.\./outside\.png'"):
         find_originals([verdict(), verdict("../outside.png")], tmp_path / "in")
+
+
+def sorted_folder(folder, max_size):
+    paths = sorted(folder.iterdir())
+    verdicts = [verdict(path.name, f"c{number}") for number, path in enumerate(paths, 1)]
+    return Sorting(["c1", "c2"], ["c1", "c2"], verdicts, read_pictures(paths, max_size))
+
+
+def folder_of(folder, **pictures):
+    folder.mkdir()
+    for stem, picture in pictures.items():
+        shutil.copy(picture, folder / f"{stem}.png")
+    return folder
+
+
+@pytest.mark.parametrize("max_size", [32, 1536])
+def test_only_the_pictures_that_were_classified_are_copied(tmp_path, max_size):
+    first, second, third = GARMENTS[:3]
+    sorting = sorted_folder(folder_of(tmp_path / "loaded", a=first, b=second), max_size)
+    with Image.open(second) as small:
+        small.resize((256, 256), Image.Resampling.BICUBIC).save(large := tmp_path / "large.png")
+
+    def save(folder, **pictures):
+        originals = folder_of(tmp_path / folder, **pictures)
+        return save_labels(sorting, tmp_path / "out" / folder, True, originals, False, unobserved)
+
+    assert (save("larger", a=first, b=large) / "c2" / "b.png").read_bytes() == large.read_bytes()
+    with pytest.raises(UserError, match=r"'b\.png' in the folder 'other' is not the picture"):
+        save("other", a=first, b=third)
+    with pytest.raises(UserError, match=r"'a\.png' in the folder 'swapped' is not the picture"):
+        save("swapped", a=second, b=first)
+    assert [each.name for each in (tmp_path / "out").iterdir()] == ["larger"]
+
+
+def test_near_duplicates_with_different_labels_are_not_taken_for_each_other(tmp_path):
+    with Image.open(GARMENTS[0]) as picture:
+        picture.putpixel((2, 2), (128, 128, 128))
+        picture.save(spotted := tmp_path / "spotted.png")
+    loaded = folder_of(tmp_path / "loaded", a=GARMENTS[0], b=spotted)
+    swapped = folder_of(tmp_path / "swapped", b=GARMENTS[0], a=spotted)
+    sorting = sorted_folder(loaded, 48)
+    assert save_labels(sorting, tmp_path / "out", True, loaded, False, unobserved).is_dir()
+    with pytest.raises(UserError, match="is not the picture"):
+        save_labels(sorting, tmp_path / "out", True, swapped, False, unobserved)
+
+
+def test_copies_keep_their_names_as_far_as_any_system_and_the_server_allow(tmp_path):
+    folders, long = LabelFolders(tmp_path), "holiday_" * 6
+    for name in ("a..png", "con.png", f"{long}.png", *["x" * 251 + ".png"] * 2):
+        folders.save(verdict(name), BLACK)
+    (original := tmp_path / "so...nice..jpg").touch()
+    folders.copy("c1", original)
+    copies = sorted((tmp_path / "c1").iterdir())
+    assert [copy.name for copy in copies[:4]] == [
+        "a.png",
+        "con_.png",
+        f"{long[:-1]}.png",
+        "so__.nice_.jpg",
+    ]
+    assert len(copies) == 6
+    assert max(len(str(copy)) for copy in copies) < 260
 
 
 def test_small_groups_share_a_line_of_the_sheet():

@@ -1,0 +1,71 @@
+"""The folder that Save Labels copies from, and what the job's wires say about it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from ...backends.comfy.folders import picture_roots
+from ...backends.comfy.jobs import Job, running_node
+from ...formats.originals import check_originals, find_originals
+from ...formats.picture_folders import find_folder
+from ...kernels.concepts.verdict import Sorting
+from ...kernels.pictures import picture_names
+from ...kernels.progress import Observer
+from ..preflight import _blaming as blaming
+
+
+def originals_folder(copies: bool | None, originals: str | None) -> Path | None:
+    """None if no files are to be copied, or if that depends on a wire."""
+    typed = str(originals or "").strip()
+    return find_folder(typed, picture_roots()) if copies and typed else None
+
+
+def check_later_originals(
+    pictures: Sequence[Tensor], names: Sequence[str] | None, observe: Observer
+) -> None:
+    """For the running classifier: refuse at its start what Save Labels would refuse at its end."""
+    if (running := running_node()) is None:
+        return
+    job, classifier = running
+    unlabelled = Sorting.unlabelled(pictures, picture_names(len(pictures), names))
+    for node in job.nodes:
+        if job.kind(node) != "ConceptSaveLabels" or _source(job, node, "results") != classifier:
+            continue
+        values = job.values(node)
+        with blaming(job, node):
+            folder = originals_folder(values.get("copies"), values.get("originals"))
+            if folder and not _loaded_from(job, classifier, node, folder):
+                files = find_originals(unlabelled.verdicts, folder)
+                check_originals(unlabelled, files, folder, observe)
+
+
+def retouched_from(folder: Path) -> bool:
+    """For the running Save Labels: whether other nodes changed that folder's pictures on their way.
+
+    Scaled, padded or cut out, they no longer look like their files, but their names still hold.
+    """
+    if (running := running_node()) is None:
+        return False
+    job, node = running
+    if (classifier := _source(job, node, "results")) is None:
+        return False
+    direct = _source(job, classifier, "images") == _source(job, classifier, "names")
+    return not direct and _loaded_from(job, classifier, node, folder)
+
+
+def _loaded_from(job: Job, classifier: str, saver: str, folder: Path) -> bool:
+    """Whether the names come straight from a loader of that folder, and the pictures somehow."""
+    loader = _source(job, classifier, "names")
+    if loader is None or job.kind(loader) != "ConceptLoadImages":
+        return False
+    if wire := job.wires(loader).get("folder"):
+        same = wire == job.wires(saver).get("originals")
+    else:
+        same = find_folder(job.values(loader)["folder"], picture_roots()) == folder
+    return same and _source(job, classifier, "images") in {loader, *job.after(loader)}
+
+
+def _source(job: Job, node: str, name: str) -> str | None:
+    wire = job.wires(node).get(name)
+    return None if wire is None else wire[0]
