@@ -78,7 +78,7 @@ def test_the_probe_labels_with_the_loaders_subfolders(server, sorting):
     outputs = server.run(sorting)
     rows = rows_of(server, outputs)
     assert {row["label"] for row in rows} <= {"x", "y"}
-    assert [row["given class"] for row in rows] == ["", "", "", "x", "y", ""]
+    assert [row["given class"] for row in rows] == ["", "", "", "", "x", "y"]
     assert len(list((server.data / "output" / outputs["6"]["text"][0]).glob("[xy]/*.png"))) == 6
 
 
