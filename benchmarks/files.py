@@ -1,13 +1,17 @@
-"""Time and memory of reading pictures and of saving and loading sets, at two sizes."""
+"""Time and memory of checking and reading pictures and of saving and loading sets."""
 
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import torch
 from PIL import Image
 
+from ..formats import changes
+from ..formats.files import file_stamp
 from ..formats.library import load_concepts, save_concepts
+from ..formats.picture_folders import list_pictures
 from ..formats.pictures import MAX_SIZE, read_pictures
 from ..kernels.concepts.concept import Concept, ConceptSet, Source
 from ..kernels.pictures import thumbnail
@@ -15,6 +19,7 @@ from .concept_sizes import measured
 
 SETS = ((25, 5), (250, 50))  # pictures and concepts
 FOLDERS = ((25, 12, 512), (250, 12, 512), (60, 24, MAX_SIZE))  # photos, megapixels and max_size
+CHECKED = (100, 10_000)  # files of 5 MB
 SIDES = {12: (4000, 3000), 24: (6000, 4000)}
 
 
@@ -37,6 +42,22 @@ def _set(pictures: int, concepts: int) -> ConceptSet:
     )
 
 
+def _check_unchanged(folder: Path, count: int) -> None:
+    """What each queued prompt costs. The files are sparse, and the system has them cached."""
+    folder.mkdir()
+    for number in range(count):
+        with (folder / f"IMG_{number}.jpg").open("wb") as file:
+            file.truncate(5_000_000)
+
+    def check() -> str:
+        return file_stamp(*list_pictures(folder).values())
+
+    print(f"{f'Check {count:,} unchanged files':60}", measured(check))
+    with patch.object(changes, "_change_time", lambda *_: 0):
+        check()
+        print(f"{'    where they have no time of change':60}", measured(check))
+
+
 def main() -> None:
     with TemporaryDirectory() as name:
         folder = Path(name)
@@ -46,6 +67,8 @@ def main() -> None:
             save = partial(save_concepts, _set(pictures, concepts), label, [folder])
             print(f"{'Save ' + size:60}", measured(save))
             print(f"{'Load ' + size:60}", measured(partial(load_concepts, folder / label)))
+        for count in CHECKED:
+            _check_unchanged(folder / f"checked{count}", count)
         for count, megapixels, max_size in FOLDERS:
             photo = _photo(folder, megapixels)
             job = f"Read {count} JPEGs of {megapixels} megapixels at {max_size} px"
