@@ -21,6 +21,7 @@ SETTINGS = {
     "Comfy.Workflow.ShowMissingModelsWarning": False,
     "LiteGraph.Canvas.MaximumFps": 5,  # there is no GPU to draw with
 }
+RUN = "void app.extensionManager.command.execute('Comfy.QueuePrompt')"
 NOTE_ENDED_JOBS = """() => {
     window.endedJobs = new Set();
     for (const end of ["execution_success", "execution_error", "execution_interrupted"])
@@ -53,12 +54,20 @@ class FrontEnd:
         )
         self.page.evaluate(NOTE_ENDED_JOBS)
 
-    def load(self, workflow: Workflow) -> None:
-        opening = "async (w) => void (await app.loadGraphData(w, true, true, 'example'))"
-        self.page.evaluate(opening, workflow)
+    def load(self, workflow: Workflow, name: str = "example") -> None:
+        opening = "async ([w, name]) => void (await app.loadGraphData(w, true, true, name))"
+        self.page.evaluate(opening, [workflow, name])
 
-    def queue(self, swap: Callable[[Graph], Graph]) -> str:
-        """Press Run. The job passes through `swap` on its way to the server."""
+    def queue(
+        self,
+        swap: Callable[[Graph], Graph],
+        press: Callable[[], object] | None = None,
+        partly: bool = False,
+    ) -> str:
+        """Press Run, or `press` something else. The job passes through `swap` to the server.
+
+        With `partly`, the server may refuse some of its outputs.
+        """
 
         def send_swapped(route: Route) -> None:
             job: Any = route.request.post_data_json
@@ -68,9 +77,9 @@ class FrontEnd:
         with self.page.expect_response(
             lambda response: response.url.endswith("/prompt") and response.request.method == "POST"
         ) as answer:
-            self.page.evaluate("void app.extensionManager.command.execute('Comfy.QueuePrompt')")
+            press() if press else self.page.evaluate(RUN)
         self.page.unroute("**/api/prompt")
-        if not answer.value.ok or answer.value.json()["node_errors"]:
+        if not answer.value.ok or (answer.value.json()["node_errors"] and not partly):
             raise JobError(answer.value.text())
         return answer.value.json()["prompt_id"]
 

@@ -33,3 +33,10 @@ def comfy(opened):
 def saved_set(server):
     """The name of a saved set of three concepts, which no test renames."""
     return server.run(discovery_graph(name="for the browser"))["save"]["name"][0]
+
+
+@pytest.fixture(scope="module", params=["canvas", "nodes 2.0"])
+def renderer(request, opened):
+    switch = "(on) => app.extensionManager.setting.set('Comfy.VueNodes.Enabled', on)"
+    opened.page.evaluate(switch, request.param == "nodes 2.0")
+    return request.param

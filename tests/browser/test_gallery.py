@@ -3,6 +3,18 @@
 import shutil
 
 import pytest
+from cards import (
+    COMPOSER,
+    DISCOVER,
+    SAVE,
+    card,
+    copied,
+    inputs_of,
+    prompt_box,
+    rename,
+    show,
+    status,
+)
 from graphs import discovery_graph
 from jobs import quickly, run
 from playwright.sync_api import expect
@@ -10,7 +22,6 @@ from playwright.sync_api import expect
 from concept_discovery.demo.examples import workflow
 from concept_discovery.formats.library import load_concepts
 
-DISCOVER, SAVE, COMPOSER = "3", "4", "7"  # in discover_objects
 MARKUP = "<img src=x onerror=alert(1)>.png"
 ADD_SAVE_TO_NODE_2 = """() => {
     const save = LiteGraph.createNode("ConceptSave");
@@ -19,58 +30,12 @@ ADD_SAVE_TO_NODE_2 = """() => {
 }"""
 
 
-@pytest.fixture(scope="module", params=["canvas", "nodes 2.0"], autouse=True)
-def renderer(request, opened):
-    switch = "(on) => app.extensionManager.setting.set('Comfy.VueNodes.Enabled', on)"
-    opened.page.evaluate(switch, request.param == "nodes 2.0")
-    return request.param
-
-
+pytestmark = pytest.mark.usefixtures("renderer")
 in_one_renderer = pytest.mark.parametrize("renderer", ["canvas"], indirect=True)
 
 
-def show(comfy, name, **values):
-    """Open an example, with the first widget of each node type in `values` set to its value."""
-    example = workflow(name)
-    for node in example["nodes"]:
-        if node["type"] in values:
-            node["widgets_values"][0] = values[node["type"]]
-    comfy.load(example)
-
-
-def card(comfy, index):
-    return comfy.page.locator(".cd-card").nth(index)
-
-
-def rename(comfy, index, name):
-    field = card(comfy, index).get_by_label("Name")
-    field.fill(name)
-    field.press("Enter")
-    return field
-
-
-def status(comfy):
-    return comfy.page.locator(".cd-gallery").get_by_role("status").first
-
-
-def prompt_box(comfy):
-    on_canvas = comfy.page.get_by_placeholder("a photo of <c1>")
-    as_html = comfy.page.locator("[data-node-id]", has_text="AND Composer").locator("textarea")
-    return on_canvas.or_(as_html).filter(visible=True).first
-
-
-def inputs_of(comfy, kind):
-    return [n["inputs"] for n in comfy.api_graph().values() if n["class_type"] == kind]
-
-
-def copied(comfy, index):
-    card(comfy, index).get_by_role("button", name="Copy").click()
-    expect(status(comfy)).to_contain_text("Copied")
-    return comfy.page.evaluate("navigator.clipboard.readText()")
-
-
 @in_one_renderer
-def test_queueing_editing_and_renaming_neither_train_nor_save_again(comfy, server):
+def test_editing_and_renaming_cost_no_training_and_leave_saved_files_alone(comfy, server):
     name = "once"
     embeddings = server.data / "models" / "embeddings"
     swap = quickly(ConceptSave={"name": name}, DiscoverConcepts={"seed": 8})
@@ -94,9 +59,10 @@ def test_queueing_editing_and_renaming_neither_train_nor_save_again(comfy, serve
     assert {DISCOVER, SAVE, COMPOSER} & run(comfy, swap)[1] == {DISCOVER}
 
     assert inputs_of(comfy, "DiscoverConcepts") == settings  # the seed among them
-    assert files() == saved
-    assert load_concepts(embeddings / name).names == ["c1", "old boot", "c3"]
-    assert copied(comfy, 1) == f"embedding:{name}_c2"
+    assert files().items() > saved.items()
+    assert load_concepts(embeddings / name).names == ["c1", "c2", "c3"]
+    assert load_concepts(embeddings / f"{name}_2").names == ["c1", "old boot", "c3"]
+    assert copied(comfy, 1) == f"embedding:{name}_2_old_boot"
 
     kept = comfy.workflow()
     assert "data:image" not in str(kept)
@@ -105,7 +71,7 @@ def test_queueing_editing_and_renaming_neither_train_nor_save_again(comfy, serve
     comfy.load(kept)
     expect(card(comfy, 1).get_by_label("Name")).to_have_value("old boot")
     expect(card(comfy, 1).locator(".cd-thumbnail img")).to_have_js_property("naturalWidth", 128)
-    assert copied(comfy, 1) == f"embedding:{name}_c2"
+    assert copied(comfy, 1) == f"embedding:{name}_2_old_boot"
     assert {DISCOVER, SAVE, COMPOSER} <= run(comfy, swap)[1]
 
 
@@ -124,29 +90,13 @@ def test_cards_appear_during_training_and_go_after_a_cancel(comfy, server):
     assert widgets[-1] == "gallery"  # no second preview follows it, and no time left
 
 
-@in_one_renderer
-def test_cards_go_to_the_workflow_that_was_queued_and_not_the_one_in_view(comfy):
-    def after_opening_another(graph):
-        show(comfy, "discover_styles")
-        return quickly()(graph)
-
-    show(comfy, "discover_objects", DiscoverConcepts=3)
-    queued = comfy.workflow()
-    with comfy.page.expect_response("**/concept_discovery/watch"):
-        run(comfy, after_opening_another)
-    expect(status(comfy)).to_contain_text("Run the workflow")
-    assert "gallery" not in str(comfy.workflow())
-    comfy.load(queued)
-    expect(comfy.page.locator(".cd-card")).to_have_count(3)
-
-
 def test_a_loaded_set_is_renamed_and_composed_without_a_run(comfy, server, saved_set):
     show(comfy, "compose_with_text", ConceptLoad=saved_set, ConceptANDComposer=r"<c1> AND \<c1>")
     shares = comfy.page.locator(".cd-share")
     expect(shares).to_have_count(3)
-    weights = load_concepts(server.data / "models" / "embeddings" / saved_set).weights
+    stored = load_concepts(server.data / "models" / "embeddings" / saved_set)
     percents = [int(text.removesuffix("%")) for text in shares.all_inner_texts()]
-    assert percents == pytest.approx((100 * weights.mean(0)).tolist(), abs=1)
+    assert percents == pytest.approx((100 * stored.weights.mean(0)).tolist(), abs=1)
 
     for refused, reason in {"c2": "Two concepts would be named", "<b>x</b>": "cannot hold"}.items():
         field = rename(comfy, 0, refused)
@@ -159,7 +109,8 @@ def test_a_loaded_set_is_renamed_and_composed_without_a_run(comfy, server, saved
     card(comfy, 2).get_by_role("button", name="Add").click()
     expect(prompt_box(comfy)).to_have_value(r"<sun, low & 猫> AND \<c1> AND a photo of a <$& boat>")
     (edit,) = inputs_of(comfy, "ConceptEdit")
-    assert edit["rename"] == "c1 = sun, low & 猫\nc3 = $& boat"
+    first, _, third = (concept.identity for concept in stored.concepts)
+    assert edit["rename"] == f"#{first} = sun, low & 猫\n#{third} = $& boat"
     assert copied(comfy, 0) == f"embedding:{saved_set}_c1"
     run(comfy, quickly())
 
@@ -189,6 +140,8 @@ def test_a_rename_reaches_the_other_nodes_that_name_the_concept_and_can_be_undon
 @in_one_renderer
 def test_a_merged_set_is_renamed_in_the_edit_that_merges_it(comfy, server, saved_set):
     other = server.run(discovery_graph(name="to merge", seed=1))["save"]["name"][0]
+    folders = (server.data / "models" / "embeddings" / name for name in (saved_set, other))
+    hat, monet = (load_concepts(folder).concepts[0].identity for folder in folders)
     example = workflow("compose_two_sets")
     loaders = [node for node in example["nodes"] if node["type"] == "ConceptLoad"]
     for node, name in zip(loaders, (saved_set, other), strict=True):
@@ -200,7 +153,7 @@ def test_a_merged_set_is_renamed_in_the_edit_that_merges_it(comfy, server, saved
         "a photo of a <first> AND a painting in the style of <Monet>"
     )
     assert [edit["rename"] for edit in inputs_of(comfy, "ConceptEdit")] == [
-        "c1 = first\nc1_2 = Monet"
+        f"c1 = first\nc1_2 = second\n#{monet} = Monet"
     ]
     rename(comfy, 1, "left out")
     expect(status(comfy)).to_contain_text("Add it to `keep`")
@@ -210,7 +163,7 @@ def test_a_merged_set_is_renamed_in_the_edit_that_merges_it(comfy, server, saved
     rename(comfy, 0, "hat")
     comfy.page.wait_for_function("app.graph.getNodeById(9).widgets[0].value === 'hat, c1'")
     renames = [edit["rename"] for edit in inputs_of(comfy, "ConceptEdit")]
-    assert renames == ["hat = first\nc1 = Monet", "c1 = hat"]
+    assert renames == [f"hat = first\nc1 = second\n#{monet} = Monet", f"#{hat} = hat"]
     assert inputs_of(comfy, "ConceptANDComposer")[0]["prompt"].endswith("<Monet>")
 
 

@@ -6,7 +6,9 @@ import torch
 from concept_discovery.backends.resident import Resident
 from concept_discovery.demo.garments import GARMENTS, TINTS
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
+from concept_discovery.formats.library import load_concepts, save_concepts
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
+from concept_discovery.kernels.concepts.editing import edit
 from concept_discovery.kernels.concepts.naming import (
     name_concepts,
     starting_words,
@@ -86,3 +88,17 @@ def test_an_extractor_without_words_is_refused():
 def test_the_vocabulary_has_everyday_things_and_no_labels_for_people():
     assert {"kitchen", "chihuahua", "geyser", "golf ball", "cat", "woman"} <= set(nouns())
     assert not {"idiot", "loser", "criminal", "immigrant"} & set(nouns())
+
+
+def test_naming_again_replaces_suggestions_and_never_a_name_that_was_given(
+    reader, unseen_set, tmp_path
+):
+    samples = [thumbnail(unseen_set([kind], each=1, seed=4).pictures[0]) for kind in GARMENTS[:2]]
+    unnamed = (Concept(f"c{k}", VECTORS, thumbnail=each) for k, each in enumerate(samples, 1))
+    concepts = ConceptSet.without_pictures("SD1", *unnamed)
+    named = name_concepts(concepts, suggest_names(concepts, reader))
+    corrected = edit(named, rename=f"{named.names[0]} = my own")
+    loaded = load_concepts(save_concepts(corrected, "set", [tmp_path]).files[-1])
+    again = name_concepts(loaded, namings := suggest_names(loaded, reader, ["sandal"]))
+    assert again.names == ["my own", "sandal"]
+    assert (namings["my own"].word, list(namings["my own"].suggestions)) == ("my own", ["sandal"])

@@ -1,7 +1,6 @@
 """Faults on a running server: earlier work stays whole, and the next prompt runs properly."""
 
 import copy
-import resource
 import shutil
 import sys
 import threading
@@ -24,6 +23,7 @@ from concept_discovery.demo.server import PACKS, JobError, running_server
 from concept_discovery.formats.files import visible_files
 from concept_discovery.formats.library import load_concepts
 
+resource = pytest.importorskip("resource", reason="The faults are made with Linux's limits")
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="The faults are made with Linux's limits"
 )
@@ -120,6 +120,7 @@ def test_a_cancel_or_no_memory_ends_a_node_and_changes_nothing(host, first_sampl
     expected = outcome(host, meeting("none", JOBS[kind]))
     assert expected
     before = stored(host)
+    shutil.rmtree(host.data / "user/concept_discovery/results", ignore_errors=True)  # or no work
     assert ending(host, meeting("cancel", JOBS[kind]))[:2] == ("execution_interrupted", "work")
     event, at, message = ending(host, meeting("memory", JOBS[kind]))
     assert (event, at) == ("execution_error", "work")

@@ -1,0 +1,213 @@
+"""No wrong name, lost run or missing card, by mouse and keyboard in both node renderers."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from cards import (
+    COMPOSER,
+    DISCOVER,
+    SAVE,
+    card,
+    command,
+    copied,
+    expect_names,
+    expect_saved,
+    inputs_of,
+    prompt_box,
+    rename,
+    set_widget,
+    show,
+    status,
+)
+from graphs import discovery_graph
+from jobs import quickly, run
+from playwright.sync_api import expect
+
+from concept_discovery.demo.examples import workflow
+from concept_discovery.formats.library import load_concepts
+
+FOLDER = "2"  # the node, in discover_objects
+RELEASED = Path(__file__).parents[1] / "released" / "version_1" / "workflow.json"
+OPEN_TAB = """async (path) => {
+    const tab = app.extensionManager.workflow.getWorkflowByPath(path);
+    await app.loadGraphData(tab.activeState, true, true, tab);
+}"""
+OFFERED = """(kind) => app.graph.findNodesByType(kind)[0].widgets[0].options.values"""
+
+
+@pytest.fixture
+def name(request, renderer):
+    """For what a test saves."""
+    return f"{renderer[:5]}_{request.node.function.__code__.co_firstlineno}"
+
+
+def saved(server, name):
+    return load_concepts(server.data / "models" / "embeddings" / name)
+
+
+def pictures_on_cards(comfy):
+    images = comfy.page.locator(".cd-thumbnail img")
+    return images.evaluate_all("(images) => images.map((image) => image.src)")
+
+
+def tab_in_view(comfy):
+    return comfy.page.evaluate("app.extensionManager.workflow.activeWorkflow.path")
+
+
+def test_each_set_keeps_its_own_names_and_its_own_files(comfy, server, name):
+    show(comfy, "discover_objects", DiscoverConcepts=3, ConceptSave=name, ConceptANDComposer="hat")
+    expect(comfy.page.locator(".cd-place")).to_have_text("Nothing is saved yet.")
+    run(comfy, quickly())
+    rename(comfy, 0, "bag")
+    card(comfy, 2).get_by_label("Name").fill("shoe")
+    job = comfy.queue(quickly(), press=lambda: comfy.page.keyboard.press("Control+Enter"))
+    texts = [f"embedding:{name}_2_{each}" for each in ("bag", "c2", "shoe")]
+    assert comfy.wait(job)["outputs"][SAVE]["text"] == texts
+    expect_saved(comfy, f"models/embeddings/{name}_2")
+
+    set_widget(comfy, FOLDER, "folder", "corners")
+    run(comfy, quickly())
+    expect_names(comfy, "c1", "c2", "c3")
+    set_widget(comfy, DISCOVER, "num_concepts", 2)
+    run(comfy, quickly())
+    expect_names(comfy, "c1", "c2")
+    assert saved(server, f"{name}_4").names == ["c1", "c2"]
+
+    set_widget(comfy, FOLDER, "folder", "pictures")
+    set_widget(comfy, DISCOVER, "num_concepts", 3)
+    assert run(comfy, quickly())[0][SAVE]["text"] == texts
+    expect_names(comfy, "bag", "c2", "shoe")
+
+    for index, new in ((0, "spare"), (2, "bag"), (0, "shoe")):
+        rename(comfy, index, new)
+    run(comfy, quickly())
+    assert copied(comfy, 2) == f"embedding:{name}_5_bag"
+    bag = load_concepts(server.data / f"models/embeddings/{name}_5/{name}_5_bag.safetensors")
+    assert bag.concepts[0].identity == saved(server, name).concepts[2].identity
+    assert saved(server, f"{name}_2").names == ["bag", "c2", "shoe"]
+
+    for folder in server.data.glob(f"[mo]*/*/{name}_5"):
+        shutil.rmtree(folder)
+    run(comfy, quickly())
+    assert saved(server, f"{name}_5").names == ["shoe", "c2", "bag"]
+
+
+def test_names_on_load_concepts_and_name_concepts_stay_with_their_set(
+    comfy, server, saved_set, name
+):
+    other = server.run(discovery_graph(name=f"{name} other", seed=5))["save"]["name"][0]
+    show(comfy, "name_concepts", ConceptLoad=saved_set, ConceptSave=name)
+    rename(comfy, 0, "my own")
+    run(comfy, quickly())
+    expect(card(comfy, 3).get_by_label("Name")).to_have_value("my own")
+    rename(comfy, 4, "corrected")
+    (first,) = run(comfy, quickly())[0]["5"]["name"]
+    assert saved(server, first).names[:2] == ["my own", "corrected"]
+
+    set_widget(comfy, "1", "name", other)
+    expect(card(comfy, 0).get_by_label("Name")).to_have_value("c1")
+    (second,) = run(comfy, quickly())[0]["5"]["name"]
+    assert not {"my own", "corrected"} & set(saved(server, second).names)
+
+    assert first in comfy.page.evaluate(OFFERED, "ConceptLoad")
+    set_widget(comfy, "1", "name", first)
+    (again,) = run(comfy, quickly(ConceptName={"words": "coat"}))[0]["5"]["name"]
+    assert saved(server, again).names == ["my own", "corrected", "coat"]
+
+
+def test_a_bad_name_is_refused_on_its_node_and_a_finished_run_is_not_repeated(comfy, server, name):
+    show(comfy, "discover_objects", DiscoverConcepts=2, ConceptSave="")
+    endless = quickly(DiscoverConcepts={"steps": 100_000})
+    job = comfy.queue(endless, partly=True)
+    assert comfy.wait(job)["status"]["status_str"] == "error"
+    failures = comfy.page.locator(".cd-failure")
+    expect(failures.filter(has_text="Not started, because 'Save Concepts'")).to_be_visible()
+    expect(
+        failures.get_by_text("The name '' needs at least one letter or digit.", exact=True)
+    ).to_be_visible()
+    comfy.page.keyboard.press("Escape")
+
+    set_widget(comfy, SAVE, "name", name)
+    prompt_box(comfy).fill("<c1> AND <c2>")
+    run(comfy, quickly())
+    expect(failures).to_have_count(0)
+    results = server.data / "user" / "concept_discovery" / "results"
+    kept = {path: path.stat().st_ino for path in results.iterdir()}
+    server.post("/free", free_memory=True)
+    server.run(discovery_graph("corners", name="between", num_concepts=1))
+    assert DISCOVER not in run(comfy, quickly())[1]
+    assert {path: path.stat().st_ino for path in results.iterdir()}.items() >= kept.items()
+    expect_saved(comfy, f"models/embeddings/{name}")
+
+
+def test_cards_are_there_after_leaving_the_page_and_after_an_undo(comfy, server, name):
+    show(comfy, "discover_objects", DiscoverConcepts=2, ConceptSave=name)
+    swap = quickly(DiscoverConcepts={"steps": 10, "seed": len(name) + ord(name[0])})
+    blocker = server.queue(discovery_graph(steps=100_000, num_concepts=1))
+    job = comfy.queue(swap)
+    comfy.page.wait_for_function(
+        "JSON.stringify({ ...localStorage }).includes(app.graph.extra.conceptDiscovery?.[3])"
+    )
+    comfy.page.goto("about:blank")
+    server.post("/interrupt", prompt_id=blocker)
+    server.wait(job)
+    comfy.visit()
+    comfy.errors.clear()
+    expect_names(comfy, "c1", "c2")
+    expect_saved(comfy, f"models/embeddings/{name}")
+
+    older = pictures_on_cards(comfy)
+    set_widget(comfy, DISCOVER, "num_concepts", 3)
+    set_widget(comfy, COMPOSER, "prompt", "<c3>")
+    run(comfy, swap)
+    expect_names(comfy, "c1", "c2", "c3")
+    newer = pictures_on_cards(comfy)
+    while inputs_of(comfy, "ConceptANDComposer")[0]["prompt"] == "<c3>":
+        command(comfy, "Comfy.Undo")
+    expect_names(comfy, "c1", "c2", "c3")
+    assert DISCOVER in run(comfy, swap)[1]
+    assert pictures_on_cards(comfy) == newer != older
+
+
+def test_two_workflows_from_one_template_each_get_their_own_cards(comfy, name):
+    def opening_another(graph):
+        comfy.load(workflow("discover_objects"), f"{name} second")
+        return quickly()(graph)
+
+    example = workflow("discover_objects")
+    comfy.load(example, f"{name} first")
+    first = tab_in_view(comfy)
+    set_widget(comfy, DISCOVER, "num_concepts", 3)
+    run(comfy, opening_another)
+    second = tab_in_view(comfy)
+    expect(status(comfy)).to_contain_text("Run the workflow")
+    expect(comfy.page.locator(".cd-place")).to_have_text("Nothing is saved yet.")
+    set_widget(comfy, DISCOVER, "num_concepts", 2)
+    run(comfy, quickly())
+    for tab, names in ((first, ["c1", "c2", "c3"]), (second, ["c1", "c2"])):
+        comfy.page.evaluate(OPEN_TAB, tab)
+        expect_names(comfy, *names)
+
+
+def test_saved_latents_show_their_place_and_are_offered_at_once(comfy, name):
+    show(comfy, "kmm_generate", KMMSaveLatents=name)
+    add_loader = "void app.graph.add(LiteGraph.createNode('KMMLoadLatents'))"
+    comfy.page.evaluate(add_loader)
+    run(comfy, quickly())
+    expect_saved(comfy, f"output/gan_latents/{name}.safetensors")
+    assert f"{name}.safetensors" in comfy.page.evaluate(OFFERED, "KMMLoadLatents")
+    show(comfy, "kmm_generate")
+    comfy.page.evaluate(add_loader)
+    assert f"{name}.safetensors" in comfy.page.evaluate(OFFERED, "KMMLoadLatents")
+
+
+@pytest.mark.parametrize("renderer", ["canvas"], indirect=True)
+def test_a_workflow_of_the_first_release_runs_with_its_rename(comfy, renderer):
+    comfy.load(json.loads(RELEASED.read_bytes()))
+    stored = json.loads(RELEASED.with_name("workflow_api.json").read_bytes())
+    for node, now in comfy.api_graph().items():
+        assert now["inputs"] | stored[node]["inputs"] == now["inputs"]
+    assert run(comfy, quickly())[0][SAVE]["text"][0].endswith("_boot")
+    expect_names(comfy, "boot", "c2")

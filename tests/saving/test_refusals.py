@@ -1,0 +1,63 @@
+"""What would fail after a training is refused before it, and a finished one is not repeated."""
+
+import pytest
+from graphs import discovery_graph, node
+
+from concept_discovery.demo.server import JobError
+
+ENDLESS = 100_000
+
+
+def renaming(text, **settings):
+    graph = discovery_graph(**settings)
+    graph["names"] = node("ConceptEdit", concepts=["discover", 0], keep="", rename=text)
+    graph["save"]["inputs"]["concepts"] = ["names", 0]
+    return graph
+
+
+def composing(graph, prompt):
+    clip, concepts = ["checkpoint", 1], ["names", 0]
+    composer = node("ConceptANDComposer", clip=clip, concepts=concepts, prompt=prompt, negative="")
+    return graph | {"composer": composer, "use": node("PreviewAny", source=["composer", 0])}
+
+
+@pytest.mark.parametrize("name", ["", " ? ", "../up"])
+def test_a_bad_set_name_stops_the_job_although_the_host_would_run_its_other_outputs(server, name):
+    graph = discovery_graph(name=name, steps=ENDLESS)
+    answer = server.post("/prompt", prompt=graph).json()
+    assert answer["node_errors"].keys() == {"save"}
+    event, details = server.wait(answer["prompt_id"])["status"]["messages"][-1]
+    assert event == "execution_error"
+    assert "Not started, because 'ConceptSave' (#save) would fail" in details["exception_message"]
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        (renaming("c5 = coat", steps=ENDLESS), r"#names.*no concept <c5>"),
+        (renaming("c1 = c2", steps=ENDLESS), r"#names.*Two concepts"),
+        (composing(renaming("c1 = coat", steps=ENDLESS), "<c1>"), r"#composer.*no concept <c1>"),
+    ],
+)
+def test_a_name_that_the_set_cannot_have_is_refused_before_the_training(server, graph, message):
+    with pytest.raises(JobError, match=message):
+        server.run(graph)
+
+
+def test_names_from_cards_and_nodes_that_will_not_run_refuse_nothing(server):
+    graph = composing(renaming("#0123456789ab = coat"), "<c9>")
+    del graph["use"]
+    assert server.run(graph)["save"]["text"][0].endswith("_c1")
+
+
+def test_an_emptied_cache_costs_no_training(server):
+    results = server.data / "user" / "concept_discovery" / "results"
+    graph = discovery_graph(name="evicted", seed=77)
+    first = server.run(graph)
+    kept = {path: path.stat().st_ino for path in results.iterdir()}
+    server.post("/free", free_memory=True)
+    server.run({"other": node("PreviewAny", source="between")})
+    entry = server.wait(server.queue(graph))
+    assert "discover" not in dict(entry["status"]["messages"])["execution_cached"]["nodes"]
+    assert entry["outputs"] == first
+    assert {path: path.stat().st_ino for path in results.iterdir()} == kept
