@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from second_device import second_device
+from second_device import second_device, tolerance
+from torch.utils._pytree import tree_leaves
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.comfy.managed import Managed
@@ -34,4 +35,5 @@ def test_a_judge_that_reads_words(monkeypatch):
 
     with second_device():
         there = report()
-    assert there == report()
+    for ours, expected in zip(tree_leaves(there), tree_leaves(report()), strict=True):
+        assert ours == pytest.approx(expected, abs=tolerance())

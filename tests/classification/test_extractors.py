@@ -14,7 +14,7 @@ import torchvision
 from comfy.model_management import VRAMState
 from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import load_file, save_file
-from second_device import CPU, DEVICE, second_device
+from second_device import CPU, DEVICE, second_device, tolerance
 from torchvision.transforms.functional import to_pil_image
 
 from concept_discovery.backends.comfy.clip_vision import managed_vision, ordinary_copy
@@ -27,6 +27,7 @@ from concept_discovery.networks.extractors import EXTRACTORS, load_extractor, vg
 from concept_discovery.nodes.classification.features import ConceptFeatures
 
 RESNET = "timm/resnet18.a1_in1k"
+ROUNDING = {"atol": tolerance(1e-5), "rtol": 0}
 TINY_VISION = {
     "hidden_size": 32,
     "intermediate_size": 64,
@@ -137,7 +138,7 @@ def test_an_extractor_is_whole_on_the_device_however_the_host_saves_memory(folde
     with second_device(vram_state=state):
         (features,) = ConceptFeatures.execute(name).args
         for _ in range(2):
-            torch.testing.assert_close(extract(features, pictures), expected)
+            torch.testing.assert_close(extract(features, pictures), expected, **ROUNDING)
             assert {weight.device for weight in features.network.parameters()} == {DEVICE}
             features.patcher.partially_unload(CPU, features.patcher.model_size() // 2)
 
@@ -151,7 +152,8 @@ def test_clip_vision_runs_on_the_device_where_the_host_keeps_its_own_on_the_cpu(
         features = managed_vision(vision)
         ours = extract(features, picture)
         assert {features.device, *(w.device for w in features.network.parameters())} == {DEVICE}
-        torch.testing.assert_close(ours, vision.encode_image(picture.movedim(1, -1)).image_embeds)
+        theirs = vision.encode_image(picture.movedim(1, -1)).image_embeds
+        torch.testing.assert_close(ours, theirs, **ROUNDING)
 
 
 def test_the_host_loads_and_frees_an_extractor(folder):

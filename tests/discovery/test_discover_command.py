@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -32,19 +31,15 @@ from concept_discovery.kernels.workers import Workers
 from concept_discovery.nodes.discovery import LoadConcepts
 
 SHORT = "--num-concepts 2 --steps 3 --samples 0 --features pixels --precision fp32"
-LOCAL_CPU = {
-    "CUDA_VISIBLE_DEVICES": "",
-    "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
-    "OMP_NUM_THREADS": "1",
-}
+LOCAL_CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 KILLED_IN_THE_THIRD_STEP = """
-import signal, sys
+import os, sys
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from concept_discovery.cli import main
 from concept_discovery.kernels.concepts import course
 
 course.SNAPSHOT_SECONDS, fates = 0, iter([False, False, True])
-register_optimizer_step_post_hook(lambda *_: next(fates) and signal.raise_signal(signal.SIGKILL))
+register_optimizer_step_post_hook(lambda *_: next(fates) and os._exit(9))
 main(sys.argv[1:])
 """
 
@@ -93,7 +88,7 @@ def test_the_commands_result_is_the_nodes_and_loads_there(alone, checkpoint, run
 def test_after_a_kill_the_same_command_goes_on_to_the_same_result(folder, alone, tmp_path):
     command = arguments(folder, tmp_path)
     killed = subprocess.run([sys.executable, "-P", "-c", KILLED_IN_THE_THIRD_STEP, *command])
-    assert killed.returncode == -signal.SIGKILL
+    assert killed.returncode == 9
     with patch.object(Trainer, "step", autospec=True, side_effect=Trainer.step) as step:
         assert main(command) == 0
     assert step.call_count == 1
@@ -101,6 +96,7 @@ def test_after_a_kill_the_same_command_goes_on_to_the_same_result(folder, alone,
     assert not list((tmp_path / ".snapshots").iterdir())
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="It keeps gloo to Linux's loopback interface")
 def test_two_processes_under_accelerate_give_the_result_of_one(folder, alone, tmp_path):
     """Each is launched as a machine of its own on loopback, and falls back on the CPU."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -208,7 +204,7 @@ def test_a_variant_is_read_in_the_precision_that_is_asked_for(tmp_path):
 
 def test_the_documented_python_example_runs(folder, monkeypatch):
     (code,) = re.findall(
-        r"```python\n(.*?)```", (PACK / "docs" / "command-and-python.md").read_text(), re.S
+        r"```python\n(.*?)```", (PACK / "docs" / "command-and-python.md").read_text("utf-8"), re.S
     )
     for theirs, ours in {
         "stable-diffusion-v1-5/stable-diffusion-v1-5": "model",

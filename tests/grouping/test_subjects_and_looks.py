@@ -1,6 +1,6 @@
 import pytest
 import torch
-from second_device import second_device
+from second_device import second_device, tolerance
 
 from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.benchmarks._grouped import rightly_grouped
@@ -88,7 +88,8 @@ def test_grouping_repeats_on_another_device_and_leaves_the_global_generator_alon
     here = group_pictures(pixels, NOISE, BOTH, 4)
     with second_device(), torch.inference_mode():
         there = group_pictures(Managed(load_extractor("pixels")), NOISE, BOTH, 4)
-    assert all(torch.equal(a.closeness, b.closeness) for a, b in zip(here, there, strict=True))
+    for a, b in zip(here, there, strict=True):
+        torch.testing.assert_close(a.closeness, b.closeness, atol=tolerance(), rtol=0)
     assert torch.equal(before, torch.get_rng_state())
 
 

@@ -179,7 +179,7 @@ def test_the_wheel_is_whole_and_its_command_discovers(repository, tmp_path):
     packed = {name.removeprefix("concept_discovery/") for name in zipfile.ZipFile(wheel).namelist()}
     assert packed >= git_files(
         repository,
-        "api.py",
+        ":(glob)*.py",
         "backends/diffusers",
         "cli",
         "formats",

@@ -4,6 +4,7 @@ Each host is an environment that holds only its packages' metadata, which is all
 """
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -76,7 +77,8 @@ def would_install(folder, releases, *wanted):
     pip = [sys.executable, "-m", "pip", "--python", host_python(folder / "host", releases)]
     options = ["--dry-run", "--only-binary=:all:", "--report", folder / "report.json"]
     command = [*pip, "install", *options, *empty_torch(folder), *wanted]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    env = os.environ | {"PYTHONPATH": ""}  # what is on it would count as the host's
+    done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stderr
     report = json.loads((folder / "report.json").read_text(encoding="utf-8"))
     return {each["metadata"]["name"].lower().replace("_", "-") for each in report["install"]}

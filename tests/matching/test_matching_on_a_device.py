@@ -2,7 +2,7 @@ import pytest
 import torch
 from comfy.model_management import VRAMState
 from gan_checkpoints import generator_of
-from second_device import CPU, DEVICE, second_device
+from second_device import CPU, DEVICE, second_device, tolerance
 from seeded import normal
 
 from concept_discovery.backends.comfy.managed import Managed
@@ -30,7 +30,7 @@ def test_another_device_gives_the_same_pictures_back_on_the_cpu(name):
     with second_device():
         *pictures, w_plus = swept_and_drawn_again(name)
         assert [each.device for each in (*pictures, w_plus)] == [CPU, CPU, CPU, DEVICE]
-    torch.testing.assert_close(pictures, expected)
+    torch.testing.assert_close(pictures, expected, atol=tolerance(1e-5), rtol=0)
 
 
 @pytest.mark.parametrize("state", [VRAMState.LOW_VRAM, VRAMState.NO_VRAM], ids=lambda s: s.name)
@@ -39,4 +39,4 @@ def test_a_gan_runs_on_the_device_however_the_host_saves_memory(state):
     with second_device(vram_state=state):
         *pictures, w_plus = swept_and_drawn_again("stylegan2-ada")
         assert w_plus.device == DEVICE
-    torch.testing.assert_close(pictures, expected)
+    torch.testing.assert_close(pictures, expected, atol=tolerance(1e-5), rtol=0)
