@@ -10,8 +10,10 @@ BIN := .venv/bin
 # -P keeps this folder off sys.path, where nodes/ would hide the host's nodes.py.
 RUN := $(BIN)/python -P -m concept_discovery
 HOST_READY := .venv/host-$(firstword $(shell echo $(abspath $(COMFYUI)) | cksum))
+# Holds a link to the checkout under the package's name.
+NAMED := .host/named
 
-.PHONY: demo test host serve lint bench workflows
+.PHONY: demo test host serve lint bench card-check workflows named
 
 demo: host
 	$(RUN).demo.run
@@ -26,18 +28,26 @@ serve: host
 	$(RUN).demo.server --port $(PORT) --data $(DATA)
 
 # mypy names a package after its folder, so it reads the checkout through a link.
-lint: host
+lint: host named
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p .host/lint && ln -sfn ../.. .host/lint/concept_discovery
-	cd .host/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p concept_discovery
-	PYTHONPATH=.host/lint $(BIN)/lint-imports
+	cd $(NAMED) && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p concept_discovery
+	PYTHONPATH=$(NAMED) $(BIN)/lint-imports
 
 bench: host
 	$(RUN).benchmarks $(BENCH)
 
+# It installs nothing, so it takes PYTHON if that is given or there is no .venv.
+card-check: named
+	PYTHONPATH="$(abspath $(NAMED))$${PYTHONPATH:+:$$PYTHONPATH}" \
+	$(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON)) \
+	-P -m concept_discovery.benchmarks.card_check $(CHECK)
+
 workflows: host
 	$(RUN).demo.workflows
+
+named:
+	@mkdir -p $(NAMED) && ln -sfn ../.. $(NAMED)/concept_discovery
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

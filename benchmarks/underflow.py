@@ -1,6 +1,7 @@
 """An embedding's gradient in fp16 against fp32, at SD1.5's real size on random weights."""
 
 import argparse
+from collections.abc import Iterator
 
 import comfy.model_management
 import torch
@@ -24,15 +25,19 @@ def gradient(checkpoint: Checkpoint, resolution: int, scale: float | None = None
     return trainer.learned[0].grad
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--resolution", type=int, default=512)
-    resolution = parser.parse_args().resolution
-    half = random_checkpoint("SD1", size="real", dtype=torch.float16)
+def comparisons(half: Checkpoint, resolution: int) -> Iterator[str]:
     full = half._replace(model=half.model.clone())
     full.model.set_model_compute_dtype(torch.float32)
     exact = gradient(full, resolution)
     comfy.model_management.unload_all_models()
     for scale in (None, 1):
         error = (gradient(half, resolution, scale) - exact).norm() / exact.norm()
-        print(f"fp16, loss scale {scale or 'as chosen'}: {error:.2%} from fp32", flush=True)
+        yield f"fp16, loss scale {scale or 'as chosen'}: {error:.2%} from fp32"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--resolution", type=int, default=512)
+    resolution = parser.parse_args().resolution
+    for line in comparisons(random_checkpoint("SD1", size="real", dtype=torch.float16), resolution):
+        print(line, flush=True)

@@ -1,0 +1,1 @@
+"""`make card-check`: what only a machine with a GPU can show, in one report."""

@@ -1,0 +1,61 @@
+"""Save a checkpoint of random weights, and measure single training steps on it."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import comfy.sd
+import torch
+
+from ...backends.comfy.diffusion import ComfyBackend
+from ...demo.families import CONFIGS, random_checkpoint
+from ...demo.model import Checkpoint
+from .._precision import usable
+from .._timing import clock
+
+
+def measurements(checkpoint: Checkpoint, resolution: int, rounds: int) -> Iterator[str]:
+    # These need diffusers, which ComfyUI does not bring. The servers' stages run without it.
+    from .. import memory, step_speed, underflow
+
+    backend = ComfyBackend(*checkpoint, resolution)
+    for card, method, concepts in memory.CASES[backend.family]:
+        if concepts == step_speed.CONCEPTS:
+            with memory.on_card(backend, card):
+                peak, plan = memory.step_bytes(backend, method, concepts), backend.plan
+                planned = memory.planned_bytes(backend)
+            yield (
+                f"As on a {card} GiB card, {method}: {peak / 2**30:.2f} GiB, where "
+                f"{planned / 2**30:.2f} was planned for {plan}"
+            )
+    if backend.family != "SD1":  # what follows keeps every activation
+        return
+    for name, contender in {"Our step": step_speed.ours, "A bare pass": step_speed.bare}.items():
+        times = []
+        with contender(backend, 2) as (step, pictures), usable(backend.compute_dtype):
+            for _ in range(rounds):
+                started = clock()
+                step()
+                times.append((clock() - started) / pictures)
+        yield f"{name}: {median(times):.4f} s a picture, the median of {rounds}"
+    yield from underflow.comparisons(checkpoint, resolution)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("family", choices=CONFIGS)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--resolution", type=int, required=True)
+    parser.add_argument("--small", action="store_true")
+    options = parser.parse_args()
+    size = "loadable" if options.small else "real"
+    checkpoint = random_checkpoint(options.family, size=size, dtype=torch.float16)
+    with torch.inference_mode():
+        comfy.sd.save_checkpoint(str(draft := options.file.with_suffix(".partial")), *checkpoint)
+    draft.rename(options.file)
+    print(f"An fp16 file of {options.file.stat().st_size / 2**30:.1f} GiB")
+    if options.small:
+        checkpoint = random_checkpoint(options.family, dtype=torch.float16)
+    for line in measurements(checkpoint, options.resolution, rounds=1 if options.small else 5):
+        print(line)
