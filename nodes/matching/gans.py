@@ -9,7 +9,7 @@ from comfy_api.latest import io
 from ...backends.comfy.gan_files import chosen_file, gan_files
 from ...backends.comfy.managed import Managed
 from ...backends.comfy.progress import NodeProgress
-from ...formats.files import file_stamp
+from ...formats.files import file_stamp, natural_key
 from ...formats.gans import SUFFIXES, explained, read_gan
 from ...kernels.matching.generator import (
     Distribution,
@@ -42,7 +42,7 @@ class LoadGAN(io.ComfyNode):
             inputs=[
                 io.Combo.Input(
                     "gan_name",
-                    options=list(gan_files(SUFFIXES)),
+                    options=sorted(gan_files(SUFFIXES), key=natural_key),
                     tooltip="A file in models/gan or models/stylegan.",
                 ),
                 io.Combo.Input(
