@@ -1,26 +1,62 @@
 """Pictures are float tensors [3, H, W] in [0, 1]. A list of them may mix sizes."""
 
 from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .errors import UserError
+from .hashing import digest
 
 THUMBNAIL_SIZE = 128
 
 
+class Pictures(Protocol):
+    """Pictures that are read a few at a time, and whole."""
+
+    names: Sequence[str]
+
+    def __len__(self) -> int: ...
+
+    def digests(self) -> Sequence[str]:
+        """Of each one's exact content. They are for caches: identity.py knows a resized picture."""
+
+    def read(self, indices: Sequence[int], size: int) -> list[Tensor]:
+        """They may be shrunk, but not below `size` on the shorter side."""
+
+
+class InMemory(Pictures):
+    def __init__(self, tensors: Sequence[Tensor], names: Sequence[str] | None = None) -> None:
+        self.tensors, self.names = tensors, picture_names(len(tensors), names)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def digests(self) -> Sequence[str]:
+        return [digest(each.movedim(0, -1)) for each in self.tensors]  # as the host lays them out
+
+    def read(self, indices: Sequence[int], size: int) -> list[Tensor]:
+        return [self.tensors[index] for index in indices]
+
+
+def resized(pictures: Tensor, height: int, width: int) -> Tensor:
+    """All of [..., C, H, W], stretched where the shapes differ."""
+    if pictures.shape[-2:] == (height, width):
+        return pictures
+    batch = pictures.reshape(-1, *pictures.shape[-3:])
+    shrinks = height < pictures.shape[-2] or width < pictures.shape[-1]
+    scaled = F.interpolate(batch, (height, width), mode="bilinear", antialias=shrinks)
+    return scaled.reshape(*pictures.shape[:-2], height, width)
+
+
 def square(pictures: Tensor, size: int) -> Tensor:
     """The central square of [..., C, H, W], scaled to `size` and never stretched."""
-    *leading, channels, height, width = pictures.shape
+    height, width = pictures.shape[-2:]
     side = min(height, width)
     crop = pictures.narrow(-2, (height - side) // 2, side).narrow(-1, (width - side) // 2, side)
-    if side == size:
-        return crop
-    batch = crop.reshape(-1, channels, side, side)
-    scaled = F.interpolate(batch, size, mode="bilinear", antialias=side > size)
-    return scaled.reshape(*leading, channels, size, size)
+    return resized(crop, size, size)
 
 
 def squares(pictures: Iterable[Tensor], size: int) -> Tensor:

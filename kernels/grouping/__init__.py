@@ -1,0 +1,18 @@
+"""Features in, groups out: which pictures, or parts of them, belong together."""
+
+from .features import NO_STORE, FeatureStore
+from .find import find_groups
+from .groups import Group, Groups
+from .settings import HELP, ROLES, Find, GroupSettings
+
+__all__ = [
+    "HELP",
+    "NO_STORE",
+    "ROLES",
+    "FeatureStore",
+    "Find",
+    "Group",
+    "GroupSettings",
+    "Groups",
+    "find_groups",
+]
