@@ -3,8 +3,10 @@
 from .backends.diffusers.diffusion import DiffusersBackend
 from .backends.diffusers.pipelines import load_pipeline
 from .backends.resident import Resident
+from .formats.feature_folder import FeatureFolder
 from .formats.finished_runs import ResultFolder
 from .formats.library import load_concepts, save_concepts
+from .formats.picture_files import PictureFiles
 from .formats.picture_folders import list_pictures
 from .formats.pictures import read_pictures
 from .formats.snapshots import SnapshotFolder
@@ -13,16 +15,26 @@ from .kernels.concepts.discovery import discover
 from .kernels.concepts.result import Discovery
 from .kernels.concepts.settings import Settings
 from .kernels.errors import UserError
+from .kernels.grouping import Group, Groups, GroupSettings, find_groups
+from .kernels.grouping.suggestions import with_suggestions
+from .kernels.pictures import InMemory
 from .kernels.progress import Progress
 from .kernels.workers import Workers
 from .networks.extractors import load_extractor
 from .sheets.discovery import discovery_sheet
+from .sheets.groups import group_sheet
 
 __all__ = [
     "Concept",
     "ConceptSet",
     "DiffusersBackend",
     "Discovery",
+    "FeatureFolder",
+    "Group",
+    "GroupSettings",
+    "Groups",
+    "InMemory",
+    "PictureFiles",
     "Progress",
     "Resident",
     "ResultFolder",
@@ -32,10 +44,13 @@ __all__ = [
     "Workers",
     "discover",
     "discovery_sheet",
+    "find_groups",
+    "group_sheet",
     "list_pictures",
     "load_concepts",
     "load_extractor",
     "load_pipeline",
     "read_pictures",
     "save_concepts",
+    "with_suggestions",
 ]

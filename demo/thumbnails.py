@@ -4,14 +4,13 @@ import io
 import json
 import math
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageOps
 
 from ..formats.library import load_concepts
-from ..sheets.layout import PAPER, captioned, column, row, text, tile
+from ..sheets.layout import PAPER, captioned, column, grid, text, tile
 from .examples import FOLDER, example
 from .garments import GARMENTS
 from .host import PACK
@@ -25,6 +24,7 @@ CAPTION = "Made with the tiny demo models"
 SHOWN = {
     "discover_objects": "4",
     "discover_styles": "4",
+    "find_groups": "1",
     "subjects_and_looks": "4",
     "scene_parts": "8",
     "compose_with_text": "7",
@@ -53,11 +53,6 @@ OWN_CHANGES: dict[tuple[str, str], dict[str, Any]] = {
     ("subjects_and_looks", "3"): {"num_concepts": 10, "looks": 5},
     ("scene_parts", "2"): {"folder": "scenes"},
 }
-
-
-def grid(images: Sequence[Image.Image], across: int, gap: int) -> Image.Image:
-    rows = (images[start : start + across] for start in range(0, len(images), across))
-    return column([row(each, gap) for each in rows], gap)
 
 
 def write_scenes(folder: Path) -> None:

@@ -25,6 +25,7 @@ from .pixels import decoded_size, shrunk, to_tensor
 MAX_SIZE = 1536  # leaves a 3:2 photo the 1024 px that SDXL trains at
 BYTES_A_PIXEL = 3 * 4  # of a tensor, and of the three copies that decoding can hold
 PIXELS_AT_ONCE = 100_000_000  # shared among the threads that decode
+THREADS = min(4, os.cpu_count() or 1)
 SHARE_OF_MEMORY = 0.5  # the rest is for decoding, and for the models that the pictures go to
 
 Size = tuple[int, int]
@@ -39,19 +40,36 @@ def read_pictures(
     If any cannot be read, one error names them all.
     """
     PICTURES.check(len(paths), "The folder")
+    return decode_pictures(
+        paths, lambda _: max_size, observe, check=partial(_check_memory, max_size=max_size)
+    )
+
+
+def decode_pictures(
+    paths: Sequence[Path],
+    max_size: Callable[[Size], int],
+    observe: Observer = unobserved,
+    check: Callable[[Sequence[Size], int], None] | None = None,
+    among: Sequence[Path] = (),
+) -> list[Tensor]:
+    """`max_size` gives each one's longer side from its stored size.
+
+    `check` sees the stored sizes and the free memory first. An error counts them `among` others.
+    """
     free, pictures = free_memory(), []
     room = int(free * (1 - SHARE_OF_MEMORY)) // BYTES_A_PIXEL  # in pixels, for decoding
     with _strict_pillow():
         headers = [_attempt(partial(_sizes, max_size, room), path) for path in paths]
         faults = {p: h for p, h in zip(paths, headers, strict=True) if isinstance(h, str)}
         sizes = [header for header in headers if not isinstance(header, str)]
-        _check_memory([stored for stored, _ in sizes], max_size, free)
+        if check:
+            check([stored for stored, _ in sizes], free)
         largest = max((math.prod(decoded) for _, decoded in sizes), default=1)
-        threads = min(4, os.cpu_count() or 1, min(PIXELS_AT_ONCE, room) // largest)
+        threads = min(THREADS, min(PIXELS_AT_ONCE, room) // largest)
         sound = [path for path in paths if path not in faults]
         pool = ThreadPoolExecutor(max(1, threads))
         try:
-            results = pool.map(partial(_attempt, partial(to_tensor, max_size=max_size)), sound)
+            results = pool.map(partial(_attempt, lambda f: to_tensor(f, max_size(f.size))), sound)
             for done, (path, result) in enumerate(zip(sound, results, strict=True), 1):
                 if isinstance(result, str):
                     faults[path] = result
@@ -61,7 +79,7 @@ def read_pictures(
         finally:
             pool.shutdown(cancel_futures=True)
     if faults:
-        raise UserError(_report(faults, paths))
+        raise UserError(_report(faults, among or paths))
     return pictures
 
 
@@ -124,15 +142,17 @@ def _opens(content: bytes) -> bool:
     return False
 
 
-def _sizes(max_size: int, room: int, file: ImageFile.ImageFile) -> tuple[Size, Size]:
+def _sizes(
+    max_size: Callable[[Size], int], room: int, file: ImageFile.ImageFile
+) -> tuple[Size, Size]:
     """As it is stored, and as it will be decoded, for which there is `room` in pixels."""
-    stored, decoded = file.size, decoded_size(file, max_size)
+    stored, decoded = file.size, decoded_size(file, max_size(file.size))
     if math.prod(decoded) > room:
         raise MemoryError
     return stored, decoded
 
 
-def _check_memory(sizes: Sequence[Size], max_size: int, free: int) -> None:
+def _check_memory(sizes: Sequence[Size], free: int, max_size: int) -> None:
     """Linux would not refuse the memory: it would hand it out, and later kill ComfyUI."""
 
     def needed(max_size: int) -> int:

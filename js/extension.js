@@ -26,7 +26,7 @@ app.registerExtension({
   nodeCreated(node) {
     if ([DISCOVER, LOAD, NAME].includes(node.comfyClass)) addGallery(node);
     if (SAVERS.includes(node.comfyClass)) addPlace(node);
-    if (node.comfyClass === "ConceptLoadImages") addUpload(node);
+    if (["ConceptLoadImages", "ConceptGroups"].includes(node.comfyClass)) addUpload(node);
     offerSaved(node);
   },
 

@@ -1,4 +1,4 @@
-// Load Image Folder takes a folder from the user's computer, dropped or chosen.
+// Load Image Folder and Find Groups take a folder from the user's computer, dropped or chosen.
 
 import { api } from "../../scripts/api.js";
 import { element, statusLine } from "./dom.js";

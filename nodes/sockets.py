@@ -14,6 +14,7 @@ from ..kernels.errors import UserError
 CATEGORY = "concept discovery"
 
 Concepts = io.Custom("CONCEPTS")  # a ConceptSet
+PictureGroups = io.Custom("CONCEPT_GROUPS")  # a Groups
 Features = io.Custom("FEATURE_EXTRACTOR")  # a Managed[Extractor]
 
 

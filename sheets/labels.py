@@ -8,11 +8,10 @@ from PIL import Image
 from torch import Tensor
 
 from ..kernels.concepts.verdict import NO_MATCH, NOT_SURE, Verdict
-from .layout import GAP, TILE, captioned, column, page, row, text, tile
+from .layout import GAP, TILE, captioned, column, flowed, grid, page, text, tile
 
 COLUMNS = 10
 MOST_LABELS = 40
-BETWEEN = 5 * GAP  # two groups on one line
 
 
 def label_sheet(verdicts: Sequence[Verdict], picture: Callable[[int], Tensor]) -> Image.Image:
@@ -30,21 +29,10 @@ def label_sheet(verdicts: Sequence[Verdict], picture: Callable[[int], Tensor]) -
         if len(members) > 2 * COLUMNS:
             members = members[:COLUMNS] + members[-COLUMNS:]
             heading += f" (the {COLUMNS} surest, then the {COLUMNS} least sure)"
-        lines = (members[start : start + COLUMNS] for start in range(0, len(members), COLUMNS))
-        return column([text(heading, size=18), *(row([shown(i) for i in each]) for each in lines)])
+        return column([text(heading, size=18), grid([shown(i) for i in members], COLUMNS)])
 
     largest = sorted(groups, key=lambda label: -len(groups[label]))[:MOST_LABELS]
     order = sorted(largest, key=lambda label: (label in (NO_MATCH, NOT_SURE), label.casefold()))
     hidden = len(groups) - len(order)
     note = [text(f"{hidden} smaller groups are only in the table.")] if hidden else []
-    return page([*_side_by_side([section(label) for label in order]), *note])
-
-
-def _side_by_side(sections: Sequence[Image.Image]) -> list[Image.Image]:
-    """Small groups share a line, as subjects with looks give many of them."""
-    lines: list[Image.Image] = []
-    for section in sections:
-        if lines and lines[-1].width + section.width + BETWEEN <= COLUMNS * (TILE + GAP):
-            section = row([lines.pop(), section], BETWEEN)
-        lines.append(section)
-    return lines
+    return page([*flowed([section(label) for label in order], COLUMNS * (TILE + GAP)), *note])

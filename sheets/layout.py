@@ -57,8 +57,27 @@ def row(parts: Sequence[Image.Image], gap: int = GAP) -> Image.Image:
 
 def column(parts: Sequence[Image.Image], gap: int = GAP) -> Image.Image:
     """One below another, aligned at the left."""
-    flip = Image.Transpose.TRANSPOSE
-    return row([part.transpose(flip) for part in parts], gap).transpose(flip)
+    height = sum(part.height + gap for part in parts) - gap
+    whole, top = blank(max((part.width for part in parts), default=0), max(height, 0)), 0
+    for part in parts:
+        whole.paste(part, (0, top))
+        top += part.height + gap
+    return whole
+
+
+def grid(parts: Sequence[Image.Image], across: int, gap: int = GAP) -> Image.Image:
+    lines = (parts[start : start + across] for start in range(0, len(parts), across))
+    return column([row(line, gap) for line in lines], gap)
+
+
+def flowed(parts: Sequence[Image.Image], width: int, gap: int = 5 * GAP) -> list[Image.Image]:
+    """Lines, in which small parts stand side by side as far as `width` allows."""
+    lines: list[Image.Image] = []
+    for part in parts:
+        if lines and lines[-1].width + gap + part.width <= width:
+            part = row([lines.pop(), part], gap)
+        lines.append(part)
+    return lines
 
 
 def page(parts: Sequence[Image.Image]) -> Image.Image:

@@ -1,8 +1,8 @@
 """The paper's measures of generated pictures (section 5.2 and table 4)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +10,9 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..features import Classifier, Extractor, Loadable, TextReader, extract
+from ..grouping import NO_STORE, FeatureStore
+from ..grouping.vocabulary import read_vocabulary, read_words
 from ..progress import Observer, unobserved
-from .naming import read_words
 
 CAPTION = "a photo of {}"
 WORD_RANK = 5  # a class has near synonyms in the vocabulary, which may well come before it
@@ -26,8 +27,8 @@ class Scores:
     classes: Tensor  # [N, C]
     measure: str  # what the numbers are
     threshold: float | None  # the paper's, if they are on its scale
-    among_all: Tensor  # bool [N]: the best class also stands out among all that the judge knows
-    among_all_rule: str
+    # Whether the best class stands out among all that the judge knows, bool [N], and by what rule.
+    among_all: Callable[[], tuple[Tensor, str]]
 
 
 def evaluate(
@@ -36,18 +37,20 @@ def evaluate(
     classes: Sequence[str] = (),
     threshold: float | None = None,
     observe: Observer = unobserved,
+    store: FeatureStore = NO_STORE,
 ) -> dict[str, Any]:
     """Diversity, and with `classes` also accuracy and KL divergence, as one extractor sees them."""
     report = {"extractor": features.network.name, "pictures": len(pictures)}
     if not classes:
         return report | diversity(extract(features, pictures, observe=observe))
     classes = list(dict.fromkeys(classes))
-    scores = score(features, pictures, classes, observe)
+    scores = score(features, pictures, classes, observe, store)
     best, labels = scores.classes.max(1)
     counts = labels.bincount(minlength=len(classes))
     threshold = scores.threshold if threshold is None else threshold
-    right, rule = scores.among_all, scores.among_all_rule
-    if threshold is not None:
+    if threshold is None:
+        right, rule = scores.among_all()
+    else:
         right, rule = best > threshold, f"the best class has a {scores.measure} above {threshold:g}"
     return {
         **report,
@@ -65,17 +68,24 @@ def score(
     pictures: Sequence[Tensor],
     classes: Sequence[str],
     observe: Observer = unobserved,
+    store: FeatureStore = NO_STORE,
 ) -> Scores:
     judge = features.network
     if isinstance(judge, TextReader):
         seen = extract(features, pictures, observe=observe)
-        others = sorted(set(judge.vocabulary("subject")) - {name.lower() for name in classes})
-        similarity = seen @ read_words(features, classes, CAPTION, observe).T
-        rivals = read_words(features, others, CAPTION, observe)
-        to_beat = torch.cat([(c @ rivals.T).topk(WORD_RANK).values[:, -1] for c in seen.split(256)])
-        rule = f"a class is among the {WORD_RANK} nearest of {len(others) + len(classes):,} words"
-        stands_out = similarity.amax(1) > to_beat
-        return Scores(seen, similarity, "similarity", judge.threshold, stands_out, rule)
+        reader = cast(Loadable[TextReader], features)
+        similarity = seen @ read_words(reader, classes, CAPTION, observe).T
+
+        def among_words() -> tuple[Tensor, str]:
+            words, vectors = read_vocabulary(reader, "subject", store, observe, CAPTION)
+            given = {name.lower() for name in classes}
+            rivals = vectors[[word not in given for word in words]]
+            to_beat = [(some @ rivals.T).topk(WORD_RANK).values[:, -1] for some in seen.split(256)]
+            count = len(rivals) + len(classes)
+            rule = f"a class is among the {WORD_RANK} nearest of {count:,} words"
+            return similarity.amax(1) > torch.cat(to_beat), rule
+
+        return Scores(seen, similarity, "similarity", judge.threshold, among_words)
     if isinstance(judge, Classifier):
         indices = [judge.class_index(name) for name in classes]
         if twice := [
@@ -86,7 +96,9 @@ def score(
         logits, seen = both[:, : judge.classes], both[:, judge.classes :]
         stands_out = torch.isin(logits.argmax(1), torch.tensor(indices))
         rule = f"a class has the highest of all {judge.classes:,} logits"
-        return Scores(seen, logits[:, indices], "logit", judge.threshold, stands_out, rule)
+        return Scores(
+            seen, logits[:, indices], "logit", judge.threshold, lambda: (stands_out, rule)
+        )
     raise UserError(
         f"The extractor {judge.name} knows no classes. Choose timm/resnet50.tv_in1k or an "
         "open_clip model, or leave the class names empty to measure diversity alone."

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -12,13 +13,13 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..features import Extractor, Loadable, TextReader, extract
+from ..grouping import NO_STORE, FeatureStore
+from ..grouping.suggestions import SUGGESTIONS
+from ..grouping.vocabulary import CAPTIONS, read_vocabulary, read_words
 from ..progress import Observer, unobserved
 from .concept import ConceptSet, Role
 from .editing import unused_name
-from .prompts import TEMPLATES
 from .renaming import is_named, renamed
-
-SUGGESTIONS = 5
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ def starting_words(
     centres = F.normalize(
         F.one_hot(groups).float().T @ extract(features, pictures, observe=observe)
     )
-    nearest = (centres @ read_words(features, words, TEMPLATES[role][0], observe).T).argmax(1)
+    nearest = (
+        centres @ read_words(cast(Loadable[TextReader], features), words, CAPTIONS[role], observe).T
+    ).argmax(1)
     return [words[index] for index in nearest]
 
 
@@ -50,6 +53,7 @@ def suggest_names(
     features: Loadable[Extractor],
     words: Sequence[str] = (),
     observe: Observer = unobserved,
+    store: FeatureStore = NO_STORE,
 ) -> dict[str, Naming]:
     """A different word for each concept that has pictures to show, by its present name.
 
@@ -60,6 +64,7 @@ def suggest_names(
             f"The extractor {reader.name} cannot read words. "
             "Choose an open_clip model in Load Feature Extractor."
         )
+    loadable = cast(Loadable[TextReader], features)
     shown, words = _appearances(concepts, features, observe), list(dict.fromkeys(words))
     roles = [concepts.concepts[concepts.index(name)].role for name in shown]
     given = {concept.name for concept in concepts.concepts if is_named(concept)}
@@ -72,7 +77,10 @@ def suggest_names(
         needed = sum(bool(words) or roles[row] == role for row in open_rows)
         if len(allowed) < needed:
             raise UserError(f"{needed} concepts need as many different words. Add some to `words`.")
-        texts = read_words(features, allowed, TEMPLATES[role][0], observe)
+        if words:
+            texts = read_words(loadable, words, CAPTIONS[role], observe)
+        else:
+            _, texts = read_vocabulary(loadable, role, store, observe)
         columns = torch.tensor([column[word] for word in allowed])
         for row, appearance in enumerate(shown.values()):
             if roles[row] == role:
@@ -97,15 +105,6 @@ def name_concepts(concepts: ConceptSet, namings: Mapping[str, Naming]) -> Concep
         names[old] = unused_name(re.sub(r"[<>=]", "_", namings[old].word), taken)
         taken.add(names[old])
     return renamed(concepts, names, suggested=True)
-
-
-def read_words(
-    features: Loadable[Extractor], words: Sequence[str], caption: str, observe: Observer
-) -> Tensor:
-    """Unit vectors [W, F] of the words, each in the caption. `features` must read text."""
-    with features.loaded() as reader:
-        assert isinstance(reader, TextReader)
-        return reader.encode_texts([caption.format(word) for word in words], observe)
 
 
 def _appearances(

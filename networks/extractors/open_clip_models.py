@@ -1,6 +1,7 @@
 """CLIP models through open_clip (Ilharco et al., 2021). They read pictures and text."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from ...kernels.concepts.concept import Role
 from ...kernels.errors import UserError, needs
 from ...kernels.features import TextReader, map_at
 from ...kernels.progress import Observer, Progress, unobserved
-from .source import Source
+from .in_place import WeightsInPlace
+from .source import Source, cached, check_connection
 from .words import LOOKS, nouns
 
 PREFIX = "open_clip/"
@@ -47,7 +49,6 @@ class OpenClip(TextReader):
         settings = open_clip.get_model_preprocess_cfg(self.model)
         self.size = int(torch.tensor(settings["size"]).max())
         self.mean, self.std = settings["mean"], settings["std"]
-        self._known: dict[str, Tensor] = {}
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.model.encode_image(self.prepared(pictures), normalize=True)
@@ -59,16 +60,16 @@ class OpenClip(TextReader):
 
     @torch.no_grad()
     def encode_texts(self, texts: Sequence[str], observe: Observer = unobserved) -> Tensor:
-        """Each text is encoded once, because a vocabulary has thousands."""
-        device = next(self.parameters()).device
-        new = sorted(set(texts) - self._known.keys(), key=lambda text: (len(text), text))
+        """Texts of like length go together, because padding is cut off."""
+        device, known = next(self.parameters()).device, dict[str, Tensor]()
+        new = sorted(set(texts), key=lambda text: (len(text), text))
         for start in range(0, len(new), TEXTS_AT_ONCE):
             observe(Progress("Reading the words", start, len(new)))
             chunk = new[start : start + TEXTS_AT_ONCE]
             vectors = self._encode_tokens(self.tokenizer(chunk).to(device))
-            self._known.update(zip(chunk, F.normalize(vectors.float()).cpu(), strict=True))
+            known.update(zip(chunk, F.normalize(vectors.float()).cpu(), strict=True))
         observe(Progress("Reading the words", len(new), len(new)))
-        return torch.stack([self._known[text] for text in texts])
+        return torch.stack([known[text] for text in texts])
 
     def vocabulary(self, role: Role) -> Sequence[str]:
         return LOOKS if role == "look" else nouns()
@@ -86,8 +87,17 @@ class OpenClip(TextReader):
         return torch.func.functional_call(model, short, (None, tokens[:, :length]))[1]
 
 
-def _published(source: Source, weights: Path | None) -> tuple[Any, Any]:
-    import open_clip
+def needs_download(source: Source) -> bool:
+    """Whether loading it would ask the network for its weights."""
+    if source.name in local_models(source.roots) or source.by_hand():
+        return False
+    return cached(*_address(_registered(source)[1])) is None
+
+
+def _registered(source: Source) -> tuple[str, dict[str, Any]]:
+    """The architecture, and what open_clip knows of the weights."""
+    with needs("open-clip-torch", source.name):
+        import open_clip
 
     architecture, _, tag = source.name.removeprefix(PREFIX).partition("/")
     # Only registered names, because open_clip would also take a path or any repository.
@@ -97,12 +107,26 @@ def _published(source: Source, weights: Path | None) -> tuple[Any, Any]:
             f"open_clip has no model '{architecture}' with the tag '{tag}'. "
             + (f"Its tags are {', '.join(tags)}." if tags else "See open_clip.list_pretrained().")
         )
-    config = open_clip.get_pretrained_cfg(architecture, tag)
+    return architecture, open_clip.get_pretrained_cfg(architecture, tag)
+
+
+def _address(config: dict[str, Any]) -> tuple[str, str]:
     repository, _, file_name = config["hf_hub"].rpartition("/")
-    with source.downloading(repository or config["url"], file_name or WEIGHTS):
-        file = weights or source.by_hand() or Path(open_clip.download_pretrained(config))
+    return repository, file_name or WEIGHTS
+
+
+def _published(source: Source, weights: Path | None) -> tuple[Any, Any]:
+    import open_clip
+
+    architecture, config = _registered(source)
+    repository, file_name = _address(config)
+    if (file := weights or source.by_hand() or cached(repository, file_name)) is None:
+        with source.downloading(repository or config["url"], file_name):
+            check_connection(repository, file_name)
+            file = Path(open_clip.download_pretrained(config))
     tokenizer = _tokenizer(source, architecture)
-    with source.reading(file):
+    # A user's own weights are copied, as a trainer may write that file again.
+    with source.reading(file), nullcontext() if weights else WeightsInPlace():
         model = open_clip.create_model(
             architecture,
             str(file),

@@ -1,7 +1,7 @@
 """Where an extractor's weights come from: a file that was put in place by hand, or the hub."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,24 @@ from ...kernels.errors import UserError
 from ...kernels.pickles import check_torch_reads_safely
 
 FOLDER = "feature_extractors"  # under ComfyUI's models/
+
+
+def cached(repository: str, file: str) -> Path | None:
+    """A file that was downloaded before. Finding it needs no connection."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(repository, file) if repository else None
+    return Path(found) if isinstance(found, str) else None
+
+
+def check_connection(repository: str, file: str) -> None:
+    """Ask the hub once. Without a connection, a download would try again for minutes."""
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+
+    if repository:
+        with suppress(errors.EntryNotFoundError):  # it may be published in another format
+            url = hf_hub_url(repository, file)
+            get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from ...backends.comfy.progress import NodeProgress
 from ...kernels.concepts.metrics import evaluate
 from ...kernels.concepts.prompts import parse_words
 from ...kernels.features import Extractor, Loadable
+from ..grouping.finding import feature_store
 from ..sockets import CATEGORY, Features, to_pictures, whole_lists
 
 
@@ -62,5 +63,7 @@ class ConceptEvaluate(io.ComfyNode):
         threshold: float = 0.0,
     ) -> io.NodeOutput:
         pictures, classes = to_pictures(images), parse_words(class_names)
-        report = evaluate(features, pictures, classes, threshold or None, NodeProgress())
+        report = evaluate(
+            features, pictures, classes, threshold or None, NodeProgress(), feature_store()
+        )
         return io.NodeOutput(json.dumps(report, ensure_ascii=False))

@@ -10,6 +10,7 @@ from ...kernels.concepts.concept import ConceptSet
 from ...kernels.concepts.naming import name_concepts, suggest_names
 from ...kernels.concepts.prompts import parse_words
 from ...kernels.features import Extractor, Loadable
+from ..grouping.finding import feature_store
 from ..showing import show_cards
 from ..sockets import CATEGORY, Concepts, Features
 
@@ -46,7 +47,9 @@ class ConceptName(io.ComfyNode):
     def execute(
         cls, concepts: ConceptSet, features: Loadable[Extractor], words: str = ""
     ) -> io.NodeOutput:
-        namings = suggest_names(concepts, features, parse_words(words), NodeProgress())
+        namings = suggest_names(
+            concepts, features, parse_words(words), NodeProgress(), feature_store()
+        )
         named = name_concepts(concepts, namings)
         report = {
             "concepts": named.names,

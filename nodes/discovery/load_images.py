@@ -1,19 +1,12 @@
 """Load Image Folder."""
 
-from pathlib import Path
-
 from comfy_api.latest import io
 
-from ...backends.comfy.folders import picture_roots
 from ...backends.comfy.progress import NodeProgress
-from ...formats.files import file_stamp
-from ...formats.picture_folders import find_folder, list_pictures
+from ...formats.picture_folders import list_pictures
 from ...formats.pictures import MAX_SIZE, read_pictures
+from ..folders import folder_input, folder_stamp, host_folder
 from ..sockets import CATEGORY, to_image
-
-
-def _pictures(folder: str) -> dict[str, Path]:
-    return list_pictures(find_folder(folder, picture_roots()))
 
 
 class LoadImageFolder(io.ComfyNode):
@@ -25,9 +18,7 @@ class LoadImageFolder(io.ComfyNode):
             category=CATEGORY,
             description="Reads every picture in a folder and its subfolders, upright and in sRGB.",
             inputs=[
-                io.String.Input(
-                    "folder", default="pictures", tooltip="A folder inside ComfyUI's input folder."
-                ),
+                folder_input(),
                 io.Int.Input(
                     "max_size",
                     default=MAX_SIZE,
@@ -48,11 +39,10 @@ class LoadImageFolder(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, folder: str | None = None, **_: object) -> str | float:
-        """A name that comes over a wire is not known yet, so that folder is read each time."""
-        return float("nan") if folder is None else file_stamp(*_pictures(folder).values())
+        return folder_stamp(folder)
 
     @classmethod
     def execute(cls, folder: str, max_size: int) -> io.NodeOutput:
-        paths = _pictures(folder)
+        paths = list_pictures(host_folder(folder))
         pictures = read_pictures(list(paths.values()), max_size, NodeProgress())
         return io.NodeOutput([to_image(picture) for picture in pictures], list(paths))

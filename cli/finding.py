@@ -1,0 +1,67 @@
+"""Grouping as every command does it: its options, its cache and its default models."""
+
+import argparse
+import os
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from ..backends.resident import Resident
+from ..formats.feature_folder import FeatureFolder
+from ..kernels.grouping import Groups, GroupSettings, find_groups
+from ..kernels.grouping.suggestions import with_suggestions
+from ..kernels.pictures import Pictures
+from ..kernels.progress import Observer, unobserved
+from ..networks.extractors import DEFAULT, load_extractor
+from ..networks.extractors.default_reader import reader_beside
+
+CACHE_VARIABLE = "CONCEPT_DISCOVERY_CACHE"
+
+
+def add_feature_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("features")
+    group.add_argument(
+        "--features", default=DEFAULT, help=f"What to group by. By default {DEFAULT}."
+    )
+    group.add_argument(
+        "--extractors",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="A folder to look in for the extractor's weights before downloading them.",
+    )
+    group.add_argument(
+        "--cache",
+        type=Path,
+        metavar="DIR",
+        help=f"Where features are kept. By default ${CACHE_VARIABLE}, or else "
+        "~/.cache/concept-discovery.",
+    )
+
+
+def feature_store(options: argparse.Namespace) -> FeatureFolder:
+    """Beside the caches of torch and the hub, on every system."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "concept-discovery")
+    chosen = options.cache or os.environ.get(CACHE_VARIABLE) or usual
+    return FeatureFolder(Path(chosen, "features").expanduser())
+
+
+def group_by_options(
+    pictures: Pictures,
+    settings: GroupSettings,
+    options: argparse.Namespace,
+    device: torch.device,
+    suggest: bool = True,
+    observe: Observer = unobserved,
+) -> Groups:
+    roots, store, hold = (
+        options.extractors,
+        feature_store(options),
+        partial(Resident, device=device),
+    )
+    features = hold(load_extractor(options.features, roots=roots))
+    groups = find_groups(pictures, features, settings, store, observe)
+    reader = reader_beside(features, hold, roots, store, observe) if suggest else None
+    return with_suggestions(groups, reader, store, observe) if reader else groups

@@ -1,0 +1,65 @@
+"""concept-discovery group: a folder of pictures in groups, without ComfyUI or a diffusion model."""
+
+import argparse
+import json
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import get_args
+
+import torch
+
+from ..formats.files import fill_new_folder, safe_name, saving
+from ..formats.picture_files import PictureFiles
+from ..formats.picture_folders import check_apart
+from ..kernels.grouping import HELP, Find, GroupSettings
+from ..sheets.groups import group_sheet, summary
+from .finding import add_feature_options, feature_store, group_by_options
+from .output import prepare_out
+from .progress import terminal_progress
+
+SHEET, REPORT = "sheet.png", "report.json"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("pictures", type=Path, help="A folder. Its subfolders are read too.")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="A sheet and the report get a new folder in here. Without it, the report is printed.",
+    )
+    parser.add_argument("--name", default="groups", help="That folder's name. By default, groups.")
+    group, usual = parser.add_argument_group("grouping"), GroupSettings()
+    group.add_argument("--num-groups", type=int, default=usual.num_groups, help=HELP["num_groups"])
+    group.add_argument("--find", choices=get_args(Find), default=usual.find, help=HELP["find"])
+    group.add_argument("--looks", type=int, default=usual.looks, help=HELP["looks"])
+    group.add_argument("--ignore-colour", action="store_true", help=HELP["ignore_colour"])
+    add_feature_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    settings = GroupSettings(**{f.name: getattr(options, f.name) for f in fields(GroupSettings)})
+    name = safe_name(options.name)
+    if options.out:
+        check_apart(options.out, options.pictures)
+        prepare_out(options.out)
+    available = torch.accelerator.is_available() and torch.accelerator.current_accelerator()
+    device = available or torch.device("cpu")
+    with terminal_progress() as observe:
+        pictures = PictureFiles(options.pictures, feature_store(options), observe)
+        groups = group_by_options(pictures, settings, options, device, observe=observe)
+        sheet = group_sheet(groups, observe) if options.out else None
+    print(*summary(groups), sep="\n", file=sys.stderr)
+    if sheet is None:
+        print(json.dumps(groups.report, indent=2))
+        return
+
+    def fill(folder: Path) -> None:
+        sheet.save(folder / SHEET, compress_level=1)
+        report = json.dumps(groups.report, ensure_ascii=False, indent=2)
+        (folder / REPORT).write_text(report, encoding="utf-8")
+
+    with saving("the groups"):
+        folder = fill_new_folder(options.out / name, fill)
+    print(folder / SHEET, folder / REPORT, sep="\n")

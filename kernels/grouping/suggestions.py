@@ -1,0 +1,78 @@
+"""Words for each group: a name to suggest, and candidates for its concept to start from."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..features import Loadable, TextReader, extract
+from ..hashing import digest
+from ..pictures import resized
+from ..progress import Observer, Progress, unobserved
+from .features import NO_STORE, FeatureStore
+from .groups import Groups
+from .vocabulary import read_vocabulary
+
+SHOWN = 4  # pictures of each group; a reader costs as much for one as the extractor does
+SUGGESTIONS = 5  # words; few enough for a card, and for the diffusion model to try each
+
+
+def with_suggestions(
+    groups: Groups,
+    reader: Loadable[TextReader],
+    store: FeatureStore = NO_STORE,
+    observe: Observer = unobserved,
+) -> Groups:
+    """The same groups, each with the words that lie nearest to a few of its pictures."""
+    centres = _centres(groups, reader, store, observe)
+    known = {role: read_vocabulary(reader, role, store, observe) for role in set(groups.roles)}
+    suggested = []
+    for group, centre in zip(groups.groups, centres, strict=True):
+        words, vectors = known[group.role]
+        nearest = (vectors @ centre).argsort(descending=True)[:SUGGESTIONS]
+        suggested.append(replace(group, suggestions=tuple(words[index] for index in nearest)))
+    return replace(groups, groups=tuple(suggested))
+
+
+def _centres(
+    groups: Groups, reader: Loadable[TextReader], store: FeatureStore, observe: Observer
+) -> list[Tensor]:
+    """The mean of what the reader sees in each group."""
+    digests, fingerprint = groups.pictures.digests(), reader.network.fingerprint()
+    centres = []
+    for group in range(len(groups.groups)):
+        observe(Progress("Suggesting names", group, len(groups.groups)))
+        shown = _shown(groups, group, digests)
+        masks = [None if groups.masks is None else groups.masks[n, group] for n in shown]
+        key = digest("centre", fingerprint, [digests[n] for n in shown], *masks)
+        if (kept := store.load(key)) is None:
+            pictures = map(_view, groups.pictures.read(shown, reader.network.size), masks)
+            store.save(key, kept := {"centre": F.normalize(extract(reader, [*pictures])).mean(0)})
+        centres.append(kept["centre"])
+    return centres
+
+
+def _shown(groups: Groups, group: int, digests: Sequence[str]) -> list[int]:
+    """Clear members, drawn by their digests, so that one more photo seldom changes the draw.
+
+    Of a part, those in which it is largest.
+    """
+    doubtful = groups.doubtful.tolist()
+
+    def rank(number: int) -> tuple[bool, bool, int, str]:
+        area = 0 if groups.masks is None else int(groups.masks[number, group].sum())
+        return doubtful[number], number in groups.duplicates, -area, digests[number]
+
+    return sorted(groups.members[:, group].nonzero().flatten().tolist(), key=rank)[:SHOWN]
+
+
+def _view(picture: Tensor, mask: Tensor | None) -> Tensor:
+    """All of a picture, or of a part with the rest in grey, as a square."""
+    if mask is not None:
+        inside = resized(mask[None] / mask.max(), *picture.shape[1:])
+        rows, columns = (inside[0] > 0).nonzero().T
+        picture = torch.lerp(torch.tensor(0.5), picture.float(), inside)
+        picture = picture[:, rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+    return resized(picture.float(), *[min(picture.shape[1:])] * 2)

@@ -1,0 +1,31 @@
+"""Grouping as every node does it: with the host's folders, memory and default models."""
+
+from ...backends.comfy.extractor_files import extractor_roots
+from ...backends.comfy.folders import kept_folder
+from ...backends.comfy.managed import Managed
+from ...formats.feature_folder import FeatureFolder
+from ...kernels.features import Extractor, Loadable
+from ...kernels.grouping import Groups, GroupSettings, find_groups
+from ...kernels.grouping.suggestions import with_suggestions
+from ...kernels.pictures import Pictures
+from ...kernels.progress import Observer, unobserved
+from ...networks.extractors import load_extractor
+from ...networks.extractors.default_reader import reader_beside
+
+
+def feature_store() -> FeatureFolder:
+    return FeatureFolder(kept_folder("features"))
+
+
+def group_in_host(
+    pictures: Pictures,
+    settings: GroupSettings,
+    features: Loadable[Extractor] | None = None,
+    suggest: bool = True,
+    observe: Observer = unobserved,
+) -> Groups:
+    roots, store = extractor_roots(), feature_store()
+    features = features or Managed(load_extractor(roots=roots))
+    groups = find_groups(pictures, features, settings, store, observe)
+    reader = reader_beside(features, Managed, roots, store, observe) if suggest else None
+    return with_suggestions(groups, reader, store, observe) if reader else groups
