@@ -6,8 +6,8 @@ import re
 import shutil
 import unicodedata
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -144,13 +144,24 @@ def fill_new_folder(wanted: Path, fill: Callable[[Path], object]) -> Path:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def write_atomically(contents: Mapping[Path, bytes]) -> None:
-    """Write all the files under hidden names, and only then give them their own."""
+def write_atomically(contents: Mapping[Path, bytes], sharing: Sequence[Path] | None = None) -> None:
+    """Write all the files under hidden names, and only then give them their own.
+
+    With `sharing`, bytes that one of those files or of the new ones holds get a hard link to it,
+    where the file system allows.
+    """
     drafts = {path: _draft(path) for path in contents}
+    written: dict[bytes, Path] = {}
     try:
         for path, draft in drafts.items():
+            data = contents[path]
+            if sharing is not None:
+                twin = written.get(data) or next((p for p in sharing if holds(p, data)), None)
+                written[data] = draft
+                if twin and _linked(twin, draft):
+                    continue
             with draft.open("wb") as file:
-                file.write(contents[path])
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
         for path, draft in drafts.items():
@@ -158,6 +169,20 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def holds(path: Path, data: bytes) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size == len(data) and path.read_bytes() == data
+    return False
+
+
+def _linked(original: Path, link: Path) -> bool:
+    try:
+        os.link(original, link)
+    except OSError:
+        return False
+    return True
 
 
 def _is_mark(character: str) -> bool:

@@ -1,10 +1,9 @@
 """Save a set in a folder of its own. A file that was saved never changes."""
 
-import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,15 @@ from ..kernels.concepts.concept import ConceptSet
 from ..kernels.errors import UserError
 from .concept_sets import SUFFIX, set_files
 from .embeddings import embedding_bytes
-from .files import numbered, relative_path, safe_name, saving, visible_files, write_atomically
+from .files import (
+    holds,
+    numbered,
+    relative_path,
+    safe_name,
+    saving,
+    visible_files,
+    write_atomically,
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ def find_again(files: SetFiles, roots: Sequence[Path], other_roots: Sequence[Pat
         contents = files.contents(*folders)
         present = [path for path in contents if path.exists()]
         has_set = any(path.suffix == SUFFIX for path in present)
-        if not has_set or not all(_holds(path, contents[path]) for path in present):
+        if not has_set or not all(holds(path, contents[path]) for path in present):
             continue
         if lost := {path: data for path, data in contents.items() if path not in present}:
             if _is_taken(files, name, _stems_in([*roots, *other_roots], but=folders)):
@@ -72,7 +79,7 @@ def find_again(files: SetFiles, roots: Sequence[Path], other_roots: Sequence[Pat
             with saving("the concepts"):
                 for folder in folders:
                     folder.mkdir(parents=True, exist_ok=True)
-                _write_sharing(lost, present)
+                write_atomically(lost, sharing=present)
         return files.saved(folders[-1])
     return None
 
@@ -105,25 +112,6 @@ def _fill_new_folders(folders: Sequence[Path], files: SetFiles, earlier: Sequenc
             except FileExistsError:
                 return False
             undo.callback(shutil.rmtree, folder, ignore_errors=True)
-        _write_sharing(files.contents(*folders), earlier)
+        write_atomically(files.contents(*folders), sharing=earlier)
         undo.pop_all()
     return True
-
-
-def _write_sharing(contents: Mapping[Path, bytes], earlier: Sequence[Path]) -> None:
-    """Bytes that the disk has already get a hard link, where the file system allows."""
-    first_with = {data: path for path, data in reversed(list(contents.items()))}
-    twins = {data: next((p for p in earlier if _holds(p, data)), None) for data in first_with}
-    write_atomically({path: data for data, path in first_with.items() if not twins[data]})
-    for path, data in contents.items():
-        if not path.exists():
-            try:
-                os.link(twins[data] or first_with[data], path)
-            except OSError:
-                write_atomically({path: data})
-
-
-def _holds(path: Path, data: bytes) -> bool:
-    with suppress(OSError):
-        return path.stat().st_size == len(data) and path.read_bytes() == data
-    return False

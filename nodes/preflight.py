@@ -26,7 +26,7 @@ def check_later_nodes(names: Sequence[str] = ()) -> None:
     job, source = running
     for node in job.after(source):
         if job.kind(node) in SAVERS and "name" in (values := job.values(node)):
-            with _blaming(job, node):
+            with blaming(job, node):
                 check_name(values["name"])
     if names:
         _check_mentions(job, source, _named(names), job.needed())
@@ -35,7 +35,7 @@ def check_later_nodes(names: Sequence[str] = ()) -> None:
 def _check_mentions(job: Job, source: str, concepts: ConceptSet, needed: set[str]) -> None:
     for node in needed:
         if job.wires(node).get("concepts") == (source, 0) and "more" not in job.wires(node):
-            with _blaming(job, node):
+            with blaming(job, node):
                 passed_on = _rehearse(job.kind(node), job.values(node), concepts)
             if passed_on:
                 _check_mentions(job, node, passed_on, needed)
@@ -62,7 +62,8 @@ def _named(names: Sequence[str]) -> ConceptSet:
 
 
 @contextmanager
-def _blaming(job: Job, node: str) -> Iterator[None]:
+def blaming(job: Job, node: str) -> Iterator[None]:
+    """Around a check on behalf of a later node."""
     try:
         yield
     except UserError as error:

@@ -12,7 +12,7 @@ from ...formats.picture_folders import find_folder
 from ...kernels.concepts.verdict import Sorting
 from ...kernels.pictures import picture_names
 from ...kernels.progress import Observer
-from ..preflight import _blaming as blaming
+from ..preflight import blaming
 
 
 def originals_folder(copies: bool | None, originals: str | None) -> Path | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from comfy_api.latest import io
 
 from ...backends.comfy.gan_files import LATENT_FOLDER, chosen_file, latent_files, latent_folder
-from ...formats.files import file_stamp
+from ...formats.files import file_stamp, natural_key
 from ...formats.latents import SUFFIX, read_latents, write_latents
 from ...kernels.matching.generator import Latents
 from ..saving import SavingNode
@@ -54,7 +54,7 @@ class LoadLatents(io.ComfyNode):
             inputs=[
                 io.Combo.Input(
                     "name",
-                    options=list(latent_files(SUFFIX)),
+                    options=sorted(latent_files(SUFFIX), key=natural_key),
                     tooltip=f"A file in output/{LATENT_FOLDER} or input/{LATENT_FOLDER}.",
                 )
             ],
