@@ -3,7 +3,7 @@
 
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { nodeOfJob } from "./host.js";
+import { nodeOfJob, tabInView } from "./host.js";
 
 const SKIPPERS = ["ConceptPickLabel", "DiscoverConcepts"];
 const IMAGE_WIDGETS = ["$$canvas-image-preview", "$$comfy_animation_preview"];
@@ -11,38 +11,49 @@ const IMAGE_WIDGETS = ["$$canvas-image-preview", "$$comfy_animation_preview"];
 app.registerExtension({ name: "ConceptDiscovery.Skipped", init: clearSkippedNodes });
 
 function clearSkippedNodes() {
-  const silent = new Set(); // the job's nodes that have had their turn and shown nothing
-  api.addEventListener("execution_start", () => silent.clear());
+  const jobs = new Map(); // the tab and the graph of each unfinished job, by its id
+  let queueing = Promise.resolve(); // a short job can end before the page has learned its id
+  const send = api.queuePrompt;
+  api.queuePrompt = function (number, job, ...rest) {
+    const queued = { tab: tabInView(), graph: job.output };
+    const answer = send.call(this, number, job, ...rest);
+    queueing = Promise.allSettled([queueing, answer.then((sent) => jobs.set(sent.prompt_id, queued))]);
+    return answer;
+  };
+
+  let silent = new Set(); // the running job's nodes that have had their turn and shown nothing
+  api.addEventListener("execution_start", () => (silent = new Set()));
   api.addEventListener("executing", ({ detail }) => detail && silent.add(String(detail)));
   api.addEventListener("executed", ({ detail: { node, output } }) => {
     if (output) silent.delete(String(node));
     else silent.add(String(node));
   });
-  api.addEventListener("execution_success", ({ detail }) => {
-    for (const id of [...silent]) {
-      const node = nodeOfJob(id);
-      const shows = node?.constructor.nodeData?.output_node;
-      if (shows && followsSkipper(id)) clear(node, id, detail.prompt_id);
-    }
+  api.addEventListener("execution_success", async ({ detail: { prompt_id: job } }) => {
+    const nodes = [...silent];
+    await queueing;
+    const { tab, graph = {} } = jobs.get(job) ?? {};
+    jobs.delete(job);
+    for (const id of nodes) if (isOutput(graph[id]) && followsSkipper(graph, id)) clear(tab, id, job);
   });
 }
 
-/** Wires into a subgraph count as those of the node that holds it. */
-function followsSkipper(id) {
-  const holders = id.split(":").map((_, depth, parts) => parts.slice(0, depth + 1).join(":"));
-  const reached = new Set(holders.map(nodeOfJob).flatMap(suppliers));
-  for (const node of reached) {
-    if (SKIPPERS.includes(node.comfyClass)) return true;
-    for (const each of [...suppliers(node), ...(node.subgraph?.nodes ?? [])]) reached.add(each);
+const isOutput = (entry) => LiteGraph.registered_node_types[entry?.class_type]?.nodeData?.output_node;
+
+function followsSkipper(graph, id) {
+  const reached = new Set([id]);
+  for (const each of reached) {
+    const wires = Object.values(graph[each]?.inputs ?? {}).filter(Array.isArray);
+    for (const [source] of wires) reached.add(source);
   }
-  return false;
+  return [...reached].some((each) => SKIPPERS.includes(graph[each]?.class_type));
 }
 
-const suppliers = (node) => node.inputs.map((_, slot) => node.getInputNode(slot)).filter(Boolean);
-
-function clear(node, id, job) {
+function clear(tab, id, job) {
   const output = { images: [], text: [""] };
+  if (tab !== tabInView()) return void delete tab.changeTracker?.nodeOutputs?.[id];
   api.dispatchCustomEvent("executed", { node: id, display_node: id, prompt_id: job, output });
+  const node = nodeOfJob(id);
+  if (!node) return;
   node.imgs = undefined;
   for (const widget of node.widgets?.filter(({ name }) => IMAGE_WIDGETS.includes(name)) ?? []) {
     node.removeWidget(widget);
