@@ -43,7 +43,6 @@ function addMessage(node, message) {
   const grown = node.size[1];
   return () => {
     node.removeWidget(added);
-    panel.remove();
     if (node.size[1] === grown) node.setSize([node.size[0], height]);
   };
 }

@@ -33,11 +33,13 @@ export function addPanel(node, name, panel, options) {
   const always = { serialize: false, hideOnZoom: false };
   const added = node.addDOMWidget(name, `cd-${name}`, panel, { ...always, ...options });
   added.serialize = false;
-  hook(node, "onAdded", () => setTimeout(() => replaceStalePanel(node, panel)));
+  const show = () => setTimeout(() => replaceStalePanel(node, panel));
+  if (node.graph) show();
+  else hook(node, "onAdded", show);
   return added;
 }
 
-/** An undo makes every node anew, but Nodes 2.0 goes on showing the old node's element. */
+/** Nodes 2.0 goes on showing the old element when a widget, or after an undo its node, is new. */
 function replaceStalePanel(node, panel) {
   if (node.graph !== app.canvas.graph) return;
   const shown = document.querySelector(`[data-node-id="${CSS.escape(node.id)}"] .${panel.className}`);
