@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-import psutil
 import torch
 from PIL import Image
 from torch import Tensor
 
 from ..kernels.errors import UserError
 from ..kernels.heatmaps import resized
+from ..system_memory import free_memory
 from .layout import TILE, captioned, page, row, text, tile
 
 COOL, HOT = torch.tensor([[0.8, 0.1, 0.4], [1.0, 0.9, 0.2]])[:, :, None, None]
@@ -26,7 +26,7 @@ def overlays(picture: Tensor, maps: Tensor) -> Tensor:
 def check_room(pictures: Sequence[Tensor], concepts: int) -> None:
     """Every concept of every picture is drawn at full size, which soon outgrows any memory."""
     needed = BYTES_A_PIXEL * concepts * sum(picture[0].numel() for picture in pictures)
-    if needed > (free := psutil.virtual_memory().available):
+    if needed > (free := free_memory()):
         raise UserError(
             f"The {concepts * len(pictures):,} overlays and masks would take "
             f"{needed / 2**30:.1f} GiB, and {free / 2**30:.1f} GiB is free. "

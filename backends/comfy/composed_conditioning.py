@@ -5,6 +5,7 @@ then one that carries the sampler's hook. Stock nodes such as Apply ControlNet r
 """
 
 from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 from comfy.sd import CLIP
@@ -16,7 +17,7 @@ from ...kernels.concepts.composition import joined_after
 from ...kernels.concepts.concept import ConceptSet
 from .composed_sampling import BASE, TERM, sample_composed
 from .hook_carrier import carrying
-from .text import text_family, text_widths, tokenize
+from .text import check_embedding, text_family, text_widths, tokenize
 
 HostConditioning = list[list[Any]]  # pairs of a text encoding and its options
 
@@ -35,8 +36,9 @@ def encode_composition(
     family = text_family(clip)
     if concepts is not None:
         concepts.check_fits(family, text_widths(clip))
-    terms = [term for term in parse_terms(prompt, concepts, masks) if term.weight != 0]
-    base = _encode(clip, parse_negative(negative, concepts))
+    check = cache(partial(check_embedding, clip))
+    terms = [term for term in parse_terms(prompt, concepts, masks, check) if term.weight != 0]
+    base = _encode(clip, parse_negative(negative, concepts, check))
     if len(terms) == 1 and terms[0].weight == 1 and not terms[0].confined:
         return _encode(clip, terms[0].prompt), base
 

@@ -1,162 +1,118 @@
 """The composer's language: `a photo of <c1> AND a field :0.7 AND_PERP fog MASK(1) STEPS(0, 0.5)`.
 
-Emphasis and `embedding:` names are the text encoder's business, and pass through unchanged.
+A near miss of any of it is read as it was meant, or refused with its place. Each step blanks out
+what it has read, so that a name or an emoticon is never taken for syntax by a later one.
 """
 
-import math
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..errors import UserError
 from ..limits import Limit
 from .backend import Prompt
 from .composition import Term
-from .concept import ConceptSet, Vectors
+from .concept import ConceptSet
+from .syntax.embeddings import EmbeddingCheck, read_embeddings
+from .syntax.names import Names, UnknownNames, read_names, refuse_stray_names
+from .syntax.operators import read_operators, refuse_perpendicular
+from .syntax.options import read_options
+from .syntax.stray_weights import blank_emoticons
+from .syntax.text import CHARACTERS, PromptText
+from .syntax.weights import Weights, read_emphasis
 
-NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
-OPERATOR = re.compile(r"\bAND(?:_PERP)?\b")
-COLON = r"(?:(?<![0-9]):|:(?![0-9]))"  # any but one between digits, as in 16:9
-WEIGHT = re.compile(rf"{COLON}\s*({NUMBER})\s*$")
-NUMBER_LIKE = r"[-+\u2212.]*[0-9][-+0-9.,;%e\s]*"
-MISTYPED_WEIGHT = re.compile(rf"(?:(?<=[\s\0]):\s*(?:{NUMBER_LIKE})?|(?<![0-9]):{NUMBER_LIKE})$")
-OPTION = re.compile(r"\b(MASK|STEPS)\((?:([^()]*)\))?")
-STEPS = re.compile(rf"\s*({NUMBER})\s*,\s*({NUMBER})\s*")
-NAMELESS = re.compile(r"(?<![^\s(])embedding:\s*(?=[()]|$)")  # the host's tokenizer fails on it
-OPAQUE = "\0"
-WIDE_COLON = "\uff1a"  # what Chinese and Japanese keyboards type
+__all__ = ["CHARACTERS", "TERMS", "check_prompts", "check_syntax", "parse_negative", "parse_terms"]
 
 TERMS = Limit(256, "terms", "Each costs a pass of the model in every step, so use fewer.")
-CHARACTERS = Limit(100_000, "characters", "Shorten it.")
 
 
 def parse_terms(
-    text: str, concepts: ConceptSet | None = None, masks: Mapping[int, Tensor] | None = None
+    text: str,
+    concepts: ConceptSet | None = None,
+    masks: Mapping[int, Tensor] | None = None,
+    check_embedding: EmbeddingCheck | None = None,
 ) -> list[Term]:
     """The terms of a prompt, in their order. `masks` are those that `MASK(n)` may name."""
-    return list(_Parser(text, concepts, masks or {}, "prompt").terms())
+    return _terms(_outlined(text, "prompt", Names(concepts), check_embedding), masks or {})
 
 
-def parse_negative(text: str, concepts: ConceptSet | None = None) -> Prompt:
-    """A single prompt. As in A1111, AND and weights are only text here."""
-    return _Parser(text, concepts, {}, "negative").prompt(0, len(text))
+def parse_negative(
+    text: str, concepts: ConceptSet | None = None, check_embedding: EmbeddingCheck | None = None
+) -> Prompt:
+    """A single prompt. As in A1111, AND and a term's weight are only text here."""
+    return _negative(_outlined(text, "negative", Names(concepts), check_embedding))
 
 
-class _Parser:
-    """Looks for syntax in `outline`: the text with its names and escapes blanked out in place."""
+def check_syntax(prompt: str, negative: str, has_concepts: bool, masks: Collection[int]) -> None:
+    """Refuse what is wrong whichever concepts, masks and embeddings will arrive."""
+    unknown: list[Names] = [UnknownNames(generous=True), UnknownNames(generous=False)]
+    _rehearse(prompt, negative, unknown if has_concepts else [Names(None)], masks)
 
-    def __init__(
-        self, text: str, concepts: ConceptSet | None, masks: Mapping[int, Tensor], label: str
-    ) -> None:
-        CHARACTERS.check(len(text), f"The {label}")
-        self.text, self.concepts, self.masks, self.label = text, concepts, masks, label
-        # What the text encoder gets for each character.
-        self.parts: list[str | Vectors] = list(text)
-        known = "|".join(map(re.escape, concepts.names)) if concepts else "(?!)"
-        self.outline = re.sub(
-            rf"\\[<()]|\bembedding:[\w./\\-]+|<\s*(?P<known>{known})\s*>"
-            rf"|<(?P<unknown>\w[^<>\n]*)(?<!\s)>|<(?P<unclosed>{known})(?!\w)",
-            self.blank_out,
-            text,
-        ).replace(WIDE_COLON, ":")
 
-    def blank_out(self, match: re.Match[str]) -> str:
-        if match["unclosed"]:
-            self.fail(match.start(), f"{match[0]} lacks its closing '>'.")
-        if name := match["known"] or match["unknown"]:
-            self.substitute(match, self.vectors(name, match.start()))
-        elif match[0] == r"\<":
-            self.substitute(match, "<")
-        return OPAQUE * len(match[0])
+def check_prompts(prompt: str, negative: str, concepts: ConceptSet | None) -> None:
+    """Refuse what is wrong with concepts of these names, whichever masks and embeddings arrive."""
+    _rehearse(prompt, negative, [Names(concepts)], range(10))
 
-    def substitute(self, match: re.Match[str], part: str | Vectors) -> None:
-        self.parts[match.start() : match.end()] = [part, *[""] * (len(match[0]) - 1)]
 
-    def vectors(self, name: str, place: int) -> Vectors:
-        if self.concepts is None:
-            self.fail(place, rf"<{name}> needs the `concepts` input. For plain text, write \<.")
+def _rehearse(prompt: str, negative: str, readings: list[Names], masks: Collection[int]) -> None:
+    stand_ins = dict.fromkeys(masks, torch.empty(0))
+    _read_any(readings, lambda names: _terms(_outlined(prompt, "prompt", names), stand_ins))
+    _read_any(readings, lambda names: _negative(_outlined(negative, "negative", names)))
+
+
+def _read_any(readings: list[Names], read: Callable[[Names], object]) -> None:
+    """Raises the first reading's error, unless one of them has none."""
+    errors = []
+    for names in readings:
         try:
-            return self.concepts.concepts[self.concepts.index(name)].vectors
+            read(names)
         except UserError as error:
-            self.fail(place, str(error))
-
-    def terms(self) -> Iterator[Term]:
-        operators = list(OPERATOR.finditer(self.outline))
-        TERMS.check(len(operators) + 1, "The prompt")
-        if inside := _in_parentheses(self.outline):
-            advice = r"Close them first, write it in lower case, or escape them as \( \)."
-            self.fail(inside.start(), f"{inside[0]} cannot stand in parentheses. {advice}")
-        for before, after in zip([None, *operators], [*operators, None], strict=True):
-            start, end = before.end() if before else 0, after.start() if after else len(self.text)
-            term = self.term(start, end, perpendicular=bool(before and before[0] == "AND_PERP"))
-            if not term.prompt and (operator := before or after):
-                side = "after" if before else "before"
-                self.fail(operator.start(), f"{operator[0]} needs some text {side} it.")
-            yield term
-
-    def term(self, start: int, end: int, perpendicular: bool) -> Term:
-        options: dict[str, Any] = {}
-        for match in OPTION.finditer(self.outline, start, end):
-            if (name := match[1].lower()) in options:
-                self.fail(match.start(), f"A term takes only one {match[1]}.")
-            options[name] = self.mask(match) if name == "mask" else self.steps(match)
-            self.substitute(match, " ")
-        rest = self.outline[:start] + OPTION.sub(lambda m: " " * len(m[0]), self.outline[start:end])
-        if weight := WEIGHT.search(rest, start):
-            options["weight"], end = float(weight[1]), weight.start()
-            if not math.isfinite(options["weight"]):
-                self.fail(end, "This weight is too large.")
-        if mistyped := MISTYPED_WEIGHT.search(rest, start, end):
-            self.fail(mistyped.start(), "A weight is one number that ends its term, as in :-0.5")
-        return Term(self.prompt(start, end), perpendicular=perpendicular, **options)
-
-    def mask(self, match: re.Match[str]) -> Tensor:
-        number = (match[2] or "").strip()
-        if not re.fullmatch("[0-9]", number):
-            self.fail(match.start(), "MASK takes the number of a mask input, as in MASK(1).")
-        if int(number) not in self.masks:
-            self.fail(match.start(), f"No mask is connected as `mask_{number}`.")
-        return self.masks[int(number)]
-
-    def steps(self, match: re.Match[str]) -> tuple[float, float]:
-        bounds = STEPS.fullmatch(match[2] or "")
-        if not bounds or not 0 <= float(bounds[1]) < float(bounds[2]) <= 1:
-            problem = "STEPS takes a start and a later end from 0 to 1, as in STEPS(0, 0.5)."
-            self.fail(match.start(), problem)
-        return float(bounds[1]), float(bounds[2])
-
-    def prompt(self, start: int, end: int) -> Prompt:
-        """That stretch as runs of text and concepts, without the space around it."""
-        if nameless := NAMELESS.search(self.outline, start, end):
-            self.fail(nameless.start(), "`embedding:` needs a file's name after it.")
-        runs: list[str | Vectors] = []
-        text = ""
-        for part in self.parts[start:end]:
-            if isinstance(part, str):
-                text += part
-            else:
-                runs += [text if runs else text.lstrip(), part]
-                text = ""
-        return [run for run in (*runs, text.rstrip() if runs else text.strip()) if run]
-
-    def fail(self, place: int, problem: str) -> NoReturn:
-        line, column = self.text.count("\n", 0, place) + 1, place - self.text.rfind("\n", 0, place)
-        excerpt = self.text[place : place + 24].splitlines()[0]
-        raise UserError(
-            f"In the {self.label} at line {line}, column {column} ('{excerpt}'): {problem}"
-        ) from None
+            errors.append(error)
+        else:
+            return
+    raise errors[0]
 
 
-def _in_parentheses(text: str) -> re.Match[str] | None:
-    """An operator between a pair of them. One without a partner is only text."""
-    openings, operator = [], None
-    for match in re.finditer(rf"[()]|{OPERATOR.pattern}", text):
-        if match[0] == "(":
-            openings.append(match.start())
-        elif match[0] != ")":
-            operator = match
-        elif openings and openings.pop() < (operator.start() if operator else 0):
-            return operator
-    return None
+def _outlined(
+    typed: str, label: str, names: Names, check: EmbeddingCheck | None = None
+) -> PromptText:
+    """The steps that the prompt and the negative share."""
+    text = PromptText(typed, label)
+    read_names(text, names)
+    read_embeddings(text, check)
+    refuse_stray_names(text, names)
+    blank_emoticons(text)
+    return text
+
+
+def _terms(text: PromptText, masks: Mapping[int, Tensor]) -> list[Term]:
+    operators = read_operators(text)
+    TERMS.check(len(operators) + 1, "The prompt")
+    options = read_options(text)
+    read_emphasis(text)
+    weights, terms = Weights(text), []
+    for before, after in zip([None, *operators], [*operators, None], strict=True):
+        start, end = before.end() if before else 0, after.start() if after else len(text.typed)
+        values: dict[str, Any] = {}
+        for option in (each for each in options if start <= each.place < end):
+            if option.name.lower() in values:
+                text.fail(option.place, f"A term takes only one {option.name}.")
+            values[option.name.lower()] = option.value(text, masks)
+        weight, end = weights.read(start, end, alone=not operators)
+        prompt = text.prompt(start, end)
+        if not prompt and (operator := before or after):
+            side = "after" if before else "before"
+            text.fail(operator.start(), f"{operator[0]} needs some text {side} it.")
+        terms.append(Term(prompt, weight, bool(before and before["perpendicular"]), **values))
+    return terms
+
+
+def _negative(text: PromptText) -> Prompt:
+    refuse_perpendicular(text)
+    if options := read_options(text):
+        text.fail(options[0].place, f"{options[0].name} works only in the prompt.")
+    read_emphasis(text)
+    Weights(text).check_emphasis()
+    return text.prompt(0, len(text.typed))

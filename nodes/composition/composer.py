@@ -6,10 +6,12 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ...backends.comfy.composed_conditioning import encode_composition
+from ...kernels.concepts.and_syntax import check_syntax
 from ...kernels.concepts.concept import ConceptSet
-from ..sockets import CATEGORY, Concepts
+from ..sockets import CATEGORY, Concepts, validated
 
 MASK_INPUTS = {f"mask_{number}": number for number in range(1, 5)}
+UNWIRED = object()
 
 
 class ConceptANDComposer(io.ComfyNode):
@@ -60,6 +62,28 @@ class ConceptANDComposer(io.ComfyNode):
                 io.Conditioning.Output(display_name="positive", tooltip="All the terms."),
                 io.Conditioning.Output(display_name="negative", tooltip="The negative prompt."),
             ],
+        )
+
+    @classmethod
+    def validate_inputs(
+        cls,
+        prompt: str | None = None,
+        negative: str | None = None,
+        concepts: object = UNWIRED,
+        mask_1: object = UNWIRED,
+        mask_2: object = UNWIRED,
+        mask_3: object = UNWIRED,
+        mask_4: object = UNWIRED,
+    ) -> bool | str:
+        """Runs as the job is queued, before any training. An input that is wired is None then.
+
+        Each is named, because `**inputs` would turn off the host's check of `compose_until`.
+        """
+        masks = enumerate((mask_1, mask_2, mask_3, mask_4), 1)
+        wired = [number for number, mask in masks if mask is not UNWIRED]
+        has_concepts = concepts is not UNWIRED
+        return validated(
+            lambda text: check_syntax(text, negative or "", has_concepts, wired), prompt or ""
         )
 
     @classmethod

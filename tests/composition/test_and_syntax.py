@@ -1,9 +1,9 @@
 import re
 
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from prompt_reading import CONCEPTS, MASKS, NAMES, read, spelled
 
 from concept_discovery.kernels.concepts.and_syntax import (
     CHARACTERS,
@@ -11,22 +11,7 @@ from concept_discovery.kernels.concepts.and_syntax import (
     parse_negative,
     parse_terms,
 )
-from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 from concept_discovery.kernels.errors import UserError
-
-NAMES = ("c1", "c2", "salt AND pepper", "16:9 (wide)", "麦田")
-CONCEPTS = ConceptSet.without_pictures("SD1", *(Concept(n, {"l": torch.ones(1, 4)}) for n in NAMES))
-MASKS = {1: torch.ones(1, 2, 2), 3: torch.zeros(1, 2, 2)}
-
-
-def spelled(prompt):
-    """The prompt with each concept as {name}."""
-    names = {id(concept.vectors): concept.name for concept in CONCEPTS.concepts}
-    return "".join(part if isinstance(part, str) else f"{{{names[id(part)]}}}" for part in prompt)
-
-
-def read(text):
-    return [(spelled(term.prompt), term.weight) for term in parse_terms(text, CONCEPTS, MASKS)]
 
 
 @pytest.mark.parametrize(

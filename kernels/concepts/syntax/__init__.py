@@ -1,0 +1,1 @@
+"""The pieces of the composer's language, each with its near misses. See `and_syntax.py`."""
