@@ -9,13 +9,14 @@ import { ask, tabInView, widget } from "./host.js";
 import { rememberKeys } from "./keys.js";
 import { refreshPanels } from "./panels.js";
 import { noteSaved } from "./saved.js";
+import { clearSkipped, noteSilentNodes, silentNodes } from "./skipped.js";
 import { DISCOVER, isOurs, NAME, SAVERS } from "./wiring.js";
 
 const ENDINGS = ["execution_success", "execution_error", "execution_interrupted"];
 const PROGRESS_TEXT = "$$node-text-preview";
 const SHOWING = [DISCOVER, NAME, ...SAVERS];
 
-const jobs = new Map(); // the tab and the showing nodes of each unfinished job, by its id
+const jobs = new Map(); // the tab, the graph and the showing nodes of each unfinished job, by its id
 let queueing = Promise.resolve(); // a short job can end before the page has learned its id
 
 export function followJobs() {
@@ -31,7 +32,8 @@ export function followJobs() {
     return answer;
   };
 
-  for (const ending of ENDINGS) api.addEventListener(ending, ({ detail }) => noteEnded(detail));
+  noteSilentNodes();
+  for (const ending of ENDINGS) api.addEventListener(ending, noteEnded);
   for (const next of ["executing", ...ENDINGS]) api.addEventListener(next, clearProgressText);
   api.addEventListener("reconnected", () => refreshPanels({ force: true }));
   api.addEventListener("concept_discovery.shown", ({ detail }) => {
@@ -45,19 +47,23 @@ async function noteQueued(tab, graph, answer) {
   noteFailures(tab, Object.entries(refusals ?? {}).map(refusal));
   if (!id) return;
   const nodes = Object.keys(graph).filter((node) => SHOWING.includes(graph[node].class_type));
-  jobs.set(id, { tab, nodes });
+  jobs.set(id, { tab, graph, nodes });
   if (nodes.length) rememberKeys(tab, await ask("job", { job_id: id, nodes }));
 }
 
 function refusal([id, { class_type: kind, errors }]) {
-  const causes = errors.map(({ message, details }) => (details ? `${message}: ${details}` : message));
-  return { id, kind, message: causes.join("\n").replace(/^Custom validation[^:]*: \w+ - /gm, "") };
+  // The host repeats a node's own refusal for each input that it looked at, after the input's name.
+  const cause = ({ type, message, details }) =>
+    type === "custom_validation_failed" ? details.replace(/^\w+ - /, "") : `${message}: ${details}`;
+  return { id, kind, message: [...new Set(errors.map(cause))].join("\n") };
 }
 
-async function noteEnded({ prompt_id: id, ...ending }) {
+async function noteEnded({ type: how, detail: { prompt_id: id, ...ending } }) {
+  const silent = silentNodes();
   await queueing;
-  const { tab = tabInView(), nodes = [] } = jobs.get(id) ?? {}; // unknown after a reload
+  const { tab = tabInView(), graph = {}, nodes = [] } = jobs.get(id) ?? {}; // unknown after a reload
   jobs.delete(id);
+  if (how === "execution_success") clearSkipped(silent, { id, tab, graph });
   if (ending.exception_message) {
     const { node_id, node_type: kind, exception_message: message, exception_type: type } = ending;
     noteFailures(tab, [{ id: node_id, kind, message, type }], { add: true });

@@ -4,7 +4,8 @@
 import { ask, asOneChange, setWidget, widget } from "./host.js";
 import * as wiring from "./wiring.js";
 
-const BRACKETED = /(?<!\\)<\s*([^<>\n]*?)\s*>/g;
+// Each pattern has two groups: a name in brackets, and the same in the other way of writing it.
+const BRACKETED = /(?<!\\)(?:<\s*([^<>\n]*?)\s*>|[<＜﹤]\s*([^<>＜＞﹤﹥\n]*?)\s*[>＞﹥])/g;
 const LISTED = /<\s*([^<>\n]*?)\s*>|(?<=(?:^|[,;\n])\s*)([^,;\n<>=\s][^,;\n<>=]*?)(?=\s*(?:$|[,;\n=]))/g;
 
 // The widgets that name concepts, and how they write them.
@@ -78,11 +79,13 @@ async function namesAt(node, planned) {
 
 /** Pairs of a widget's name and its text with the new names. */
 function rewritten(node, newNames) {
-  const renamed = (mention, bracketed, bare) => {
-    const old = bracketed ?? bare;
+  const alike = (typed) => (name) => name.normalize("NFKC") === typed.normalize("NFKC");
+  const renamed = (mention, plain, other) => {
+    const typed = plain ?? other;
+    const old = newNames.has(typed) ? typed : [...newNames.keys()].find(alike(typed));
     const now = newNames.get(old) ?? old;
     if (now === old) return mention;
-    return bracketed || /[,;]/.test(now) ? `<${now}>` : now;
+    return mention !== typed || /[,;]/.test(now) ? `<${now}>` : now;
   };
   const mentions = Object.entries(MENTIONS[node.comfyClass]);
   return mentions.map(([key, pattern]) => [key, widget(node, key).value.replace(pattern, renamed)]);

@@ -2,39 +2,26 @@
 // page nothing of that, so they would go on showing the pictures of an earlier run.
 
 import { api } from "../../scripts/api.js";
-import { app } from "../../scripts/app.js";
 import { nodeOfJob, tabInView } from "./host.js";
 
 const SKIPPERS = ["ConceptPickLabel", "DiscoverConcepts"];
 const IMAGE_WIDGETS = ["$$canvas-image-preview", "$$comfy_animation_preview"];
 
-app.registerExtension({ name: "ConceptDiscovery.Skipped", init: clearSkippedNodes });
+let silent = new Set(); // the running job's nodes that have had their turn and shown nothing
 
-function clearSkippedNodes() {
-  const jobs = new Map(); // the tab and the graph of each unfinished job, by its id
-  let queueing = Promise.resolve(); // a short job can end before the page has learned its id
-  const send = api.queuePrompt;
-  api.queuePrompt = function (number, job, ...rest) {
-    const queued = { tab: tabInView(), graph: job.output };
-    const answer = send.call(this, number, job, ...rest);
-    queueing = Promise.allSettled([queueing, answer.then((sent) => jobs.set(sent.prompt_id, queued))]);
-    return answer;
-  };
+export const silentNodes = () => [...silent];
 
-  let silent = new Set(); // the running job's nodes that have had their turn and shown nothing
+export function noteSilentNodes() {
   api.addEventListener("execution_start", () => (silent = new Set()));
   api.addEventListener("executing", ({ detail }) => detail && silent.add(String(detail)));
   api.addEventListener("executed", ({ detail: { node, output } }) => {
     if (output) silent.delete(String(node));
     else silent.add(String(node));
   });
-  api.addEventListener("execution_success", async ({ detail: { prompt_id: job } }) => {
-    const nodes = [...silent];
-    await queueing;
-    const { tab, graph = {} } = jobs.get(job) ?? {};
-    jobs.delete(job);
-    for (const id of nodes) if (isOutput(graph[id]) && followsSkipper(graph, id)) clear(tab, id, job);
-  });
+}
+
+export function clearSkipped(nodes, { id: job, tab, graph }) {
+  for (const id of nodes) if (isOutput(graph[id]) && followsSkipper(graph, id)) clear(tab, id, job);
 }
 
 const isOutput = (entry) => LiteGraph.registered_node_types[entry?.class_type]?.nodeData?.output_node;

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..backends.comfy.jobs import Job, running_node
+from ..kernels.concepts.and_syntax import check_prompts
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.editing import edit, listed_indices
-from ..kernels.concepts.renaming import IDENTITY, parse_renames
+from ..kernels.concepts.renaming import IDENTITY, new_names, parse_renames
 from ..kernels.errors import UserError
 from .gallery import stand_ins
 from .saving import check_name
@@ -45,11 +46,15 @@ def _rehearse(kind: str, values: dict[str, Any], concepts: ConceptSet) -> Concep
     """Look up the names that a node mentions. Returns the concepts that it might put out."""
     match kind, values:
         case "ConceptEdit", {"keep": keep, "rename": rename}:
+            renames, kept = parse_renames(rename), edit(concepts, keep)
+            if not any(map(IDENTITY.fullmatch, renames)):
+                return edit(kept, rename=rename)
             # Whether the concepts that were named on cards will be found again is not known yet.
-            on_cards = (
-                new for old, new in parse_renames(rename).items() if IDENTITY.fullmatch(old)
-            )
-            return _named([*edit(concepts, keep, rename).names, *on_cards])
+            for old in new_names(kept, renames):
+                kept.index(old)
+            return _named([*kept.names, *renames.values()])
+        case "ConceptANDComposer", _:
+            check_prompts(values.get("prompt", ""), values.get("negative", ""), concepts)
         case "ConceptAttentionMaps", {"only": only}:
             listed_indices(only, concepts)
         case "KMMConceptPictures", {"concept": name}:

@@ -128,9 +128,11 @@ def test_a_loaded_set_is_renamed_and_composed_without_a_run(comfy, server, saved
 
 def test_a_rename_reaches_the_other_nodes_that_name_the_concept_and_can_be_undone(comfy, saved_set):
     show(comfy, "inpaint_concept", ConceptLoad=saved_set)
+    prompt_box(comfy).fill(prompt_box(comfy).input_value() + " AND \uff1c\uff43\uff11\uff1e")
+    prompt_box(comfy).blur()
     rename(comfy, 0, "hat")
     comfy.page.wait_for_function("app.graph.getNodeById(9).widgets[0].value === 'hat'")
-    assert "<hat> :-0.3" in inputs_of(comfy, "ConceptANDComposer")[0]["prompt"]
+    assert "<hat> :-0.3 AND <hat>" in inputs_of(comfy, "ConceptANDComposer")[0]["prompt"]
     comfy.page.evaluate("app.extensionManager.command.execute('Comfy.Undo')")
     expect(card(comfy, 0).get_by_label("Name")).to_have_value("c1")
     assert inputs_of(comfy, "ConceptAttentionMaps")[0]["only"] == "c1"

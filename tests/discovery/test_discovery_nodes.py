@@ -6,6 +6,7 @@ import json
 import shutil
 import struct
 import time
+from contextlib import suppress
 
 import aiohttp
 import comfy.sd
@@ -175,7 +176,8 @@ def test_it_trains_through_load_checkpoint_where_the_hosts_attention_chunks(serv
     graph = discovery_graph("one", "small", num_concepts=1, steps=1, resolution=384, samples=0)
     graph["checkpoint"] = node("CheckpointLoaderSimple", ckpt_name=path.name)
     outputs = server.run(graph)
-    path.unlink()
+    with suppress(PermissionError):  # Windows keeps a file that the server has mapped
+        path.unlink()
     (_, before), (_, after) = json.loads(outputs["report"]["text"][0])["losses"]
     assert after != before
     assert saved_set(server, outputs).concepts[0].vectors["l"].shape == (1, 768)
