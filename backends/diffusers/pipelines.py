@@ -20,6 +20,7 @@ from torch import Tensor
 
 from ...kernels.errors import UserError
 from ..base import SUPPORTED
+from ..slots import SLOT, SLOT_ID
 
 PIPELINES = {
     "StableDiffusionPipeline": StableDiffusionPipeline,
@@ -57,6 +58,7 @@ def load_pipeline(
             f"Cannot load the model '{model}'. Give a Hugging Face id, a diffusers folder or a "
             f"checkpoint file.\n{error}"
         ) from error
+    _check_tokenizers(pipeline, config or model)
     for path, strength in loras:
         _merge_lora(pipeline, Path(path), strength)
     return pipeline
@@ -105,8 +107,28 @@ def _from_file(model: str, dtype: torch.dtype, config: str | None) -> Any:
             f"'{Path(model).name}' lacks a part. {error.message.splitlines()[0]} "
             "Use a checkpoint that holds its VAE and its text encoders."
         ) from error
+    except OSError as error:  # the file itself has been read
+        raise UserError(
+            f"'{Path(model).name}' holds only weights, and its tokenizer and layout could not be "
+            f"{f'read from {config}' if config else 'downloaded'}. Go online, or give --config a "
+            f"diffusers folder of the same family.\n{error}"
+        ) from error
     pipeline.scheduler = DDPMScheduler.from_config(pipeline.scheduler.config, **marked)
     return pipeline
+
+
+def _check_tokenizers(pipeline: Any, source: str) -> None:
+    """Without its files, transformers makes a tokenizer that knows no word, and says nothing."""
+    for name, part in pipeline.components.items():
+        if (
+            name.startswith("tokenizer")
+            and part is not None
+            and part.convert_tokens_to_ids(SLOT) != SLOT_ID
+        ):
+            raise UserError(
+                f"The {name} for '{source}' lacks CLIP's vocabulary. Its files are missing, or "
+                "their download was cut short. Get them again."
+            )
 
 
 def _unused(pipeline: type) -> dict[str, Any]:
