@@ -4,7 +4,7 @@ import gc
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import TypeVar
 
@@ -12,16 +12,18 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..kernels.concepts.backend import Conditioning, Prompt
+from ..kernels.concepts.backend import CheckedGradient, Conditioning, Prompt, Sampling
 from ..kernels.concepts.concept import Family, Vectors
 from ..kernels.errors import UserError
-from .memory import Plan, is_out_of_memory
-from .patching import recomputed, wrapped_forward
+from .checking import Removal, checked_gradient
+from .memory import FIRST_SIDE, Plan, is_out_of_memory
+from .patching import name_of, recomputed, wrapped_forward
 from .planning import PROMPTS_AT_ONCE, Planner
 from .resident import CPU
 
 T = TypeVar("T")
 
+DISTILLED = Sampling(steps=4, cfg=1.0)
 PROMPT_TOO_LONG = (
     "A prompt template and its concept must fit in 75 tokens. "
     "Use a shorter template, or a concept of fewer vectors."
@@ -39,6 +41,7 @@ class StableDiffusion(ABC):
     resolution: int
     device: torch.device
     sigmas: Tensor
+    sampling = Sampling(steps=16, cfg=5.0)
     plan = Plan(1)
 
     text_device: torch.device  # unless the plan moves the text encoders to the CPU
@@ -95,6 +98,10 @@ class StableDiffusion(ABC):
         return {key: table.shape[1] for key, table in self._token_tables().items()}
 
     @property
+    def latent_shape(self) -> tuple[int, ...]:
+        return 4, self.resolution // 8, self.resolution // 8
+
+    @property
     def passes_at_once(self) -> int:
         return self.plan.passes
 
@@ -147,7 +154,31 @@ class StableDiffusion(ABC):
             wrapped_forward(_of_kind(self.text_encoder, self.text_blocks), recomputed),
             wrapped_forward(_of_kind(self.denoiser, self.denoiser_blocks), self._as_planned),
         ):
-            yield
+            try:
+                yield
+            except RuntimeError as error:
+                if gradients and not is_out_of_memory(error):
+                    with suppress(RuntimeError):  # if autograd is at fault, this says through what
+                        checked_gradient(self, 2 * FIRST_SIDE, seed=0)
+                raise
+
+    def check_gradient(self, seed: int = 0) -> CheckedGradient:
+        checked = self.within_memory(lambda: checked_gradient(self, self.latent_shape[-1], seed))
+        log.info("The gradient is right: %s", checked)
+        return checked
+
+    def removable_patches(self) -> Mapping[str, Removal]:
+        """By name, each with a way to do without it for a while."""
+        return {}
+
+    def other_patches(self) -> list[str]:
+        hooks = {
+            name_of(hook)
+            for layer in (*self.denoiser.modules(), *self.text_encoder.modules())
+            for hook in (*layer._forward_pre_hooks.values(), *layer._forward_hooks.values())
+            if not getattr(hook, "__module__", "").startswith(str(__package__))
+        }
+        return [f"the hook {name}" for name in sorted(hooks)]
 
     def within_memory(self, work: Callable[[], T]) -> T:
         while True:

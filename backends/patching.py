@@ -10,6 +10,34 @@ from torch.utils.checkpoint import checkpoint
 
 
 @contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Its backward pass can give NaN. The flag is global, so it holds for recomputation too."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
+
+
+def name_of(patch: object) -> str:
+    """The class or function in which a patch was written, which is usually its node."""
+    while isinstance(patch, partial):
+        patch = patch.func
+    return getattr(patch, "__qualname__", type(patch).__qualname__).split(".")[0]
+
+
+@contextmanager
 def wrapped_forward(
     modules: Iterable[torch.nn.Module], wrap: Callable[[Any], Callable[..., Any]]
 ) -> Iterator[None]:

@@ -28,7 +28,7 @@ class Planner:
         cast = next(backend.denoiser.parameters()).dtype != backend.compute_dtype
         ways = [False] if not gradients else [True] if cast else [False, True]
         self.trials = {
-            checkpointing: Trials(backend.resolution // 8, partial(self._trial, checkpointing))
+            checkpointing: Trials(backend.latent_shape[-1], partial(self._trial, checkpointing))
             for checkpointing in ways
         }
 
@@ -91,7 +91,7 @@ class Planner:
 
         def work() -> None:
             text = {key: own.clone().requires_grad_(self.gradients) for key, own in prompt.items()}
-            noisy = torch.ones(1, 4, side, side, device=backend.device)
+            noisy = torch.ones(1, backend.latent_shape[0], side, side, device=backend.device)
             noise = backend.predict_noise(noisy, noisy.new_ones(1), text)
             if noise.requires_grad:
                 noise.square().mean().backward()

@@ -29,6 +29,7 @@ from ..kernels.concepts.classifier_settings import ClassifierSettings
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.denoiser import Denoiser
 from ..kernels.concepts.discovery import discover
+from ..kernels.concepts.noise import EVERY_LEVEL
 from ..kernels.concepts.settings import Settings
 from ..kernels.concepts.verdict import NO_MATCH, Verdict
 from ..kernels.concepts.weights import residual_grams
@@ -161,7 +162,7 @@ def step_losses(trial: Trial) -> Tensor:
         conditioning, rows = backend.encode_prompts(prompts), torch.arange(len(prompts))[None]
         for latent in latents.split(1):
             noise = torch.randn(ADAM_STEPS, *latent.shape[1:], generator=generator)
-            levels = torch.rand(ADAM_STEPS, generator=generator)
+            levels = EVERY_LEVEL.at(torch.rand(ADAM_STEPS, generator=generator))
             grams.append(residual_grams(denoiser, latent, conditioning, rows, noise, levels))
     return torch.cat(grams)
 

@@ -31,3 +31,10 @@ def node(name, *inputs, **named):
     module, kind = name.split(".")
     made = getattr(importlib.import_module(f"comfy_extras.nodes_{module}"), kind)()
     return getattr(made, made.FUNCTION)(*inputs, **named)[0]
+
+
+def patched(model, method, *arguments):
+    """A clone, on which one of the patcher's methods was called."""
+    model = model.clone()
+    getattr(model, method)(*arguments)
+    return model

@@ -19,15 +19,17 @@ from ...kernels.concepts.backend import Conditioning, Prompt
 from ...kernels.concepts.concept import Family
 from ...kernels.errors import UserError
 from ..base import (
+    DISTILLED,
     PROMPT_TOO_LONG,
     SUPPORTED,
     StableDiffusion,
     checked_resolution,
     weight_bytes,
 )
+from ..checking import Removal
 from ..fingerprints import fingerprint_of
 from ..memory import shared_memory
-from .gradients import differentiable, refusing_opaque_patches, training_attention
+from .gradients import differentiable, training_attention
 from .identity import changing_parts, ingredients
 from .loading import (
     held_for_training,
@@ -35,6 +37,7 @@ from .loading import (
     reclaimable_memory,
     without_paging,
 )
+from .patches import built_in, removable
 from .text import text_encoders, text_family, token_tables, tokenize
 
 FAMILIES: dict[Family, type] = {
@@ -57,7 +60,12 @@ class ComfyBackend(StableDiffusion):
         self.resolution = checked_resolution(resolution, _own_resolution(self.family, model))
         self.model, self.clip, self.vae = model, clip, vae
         self.device, self.text_device = model.load_device, clip.patcher.load_device
-        self.sigmas = model.get_model_object("model_sampling").sigmas.float().cpu()
+        sampling = model.get_model_object("model_sampling")
+        # Playground's latents deviate by 0.5, so a sigma hides twice as much of them.
+        self._deviation, self._format = sampling.sigma_data, model.get_model_object("latent_format")
+        self.sigmas = sampling.sigmas.float().cpu() / self._deviation
+        if hasattr(sampling, "original_timesteps"):  # set to lcm
+            self.sampling = DISTILLED
         self.compute_dtype = model.get_model_object("manual_cast_dtype") or model.model_dtype()
         self.transformer_options: dict[str, Any] = {
             **model.model_options["transformer_options"],
@@ -75,14 +83,15 @@ class ComfyBackend(StableDiffusion):
     @torch.inference_mode()
     def _encode_pictures(self, pictures: Tensor) -> Tensor:
         latents = self.vae.encode(pictures.movedim(1, -1))
-        return self.model.model.process_latent_in(latents)
+        return self._format.process_in(latents) / self._deviation
 
     @torch.inference_mode()
     def decode_latents(self, latents: Tensor) -> Tensor:
-        pictures = self.vae.decode(self.model.model.process_latent_out(latents))
+        pictures = self.vae.decode(self._format.process_out(latents * self._deviation))
         return pictures.movedim(-1, 1).float().cpu()
 
     def predict_noise(self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
+        noisy, sigma = noisy * self._deviation, sigma * self._deviation
         options = {**self.transformer_options, "sigmas": sigma, "cond_or_uncond": [0]}
         denoised = self.model.model.apply_model(
             noisy, sigma, transformer_options=options, **conditioning
@@ -98,6 +107,12 @@ class ComfyBackend(StableDiffusion):
         if torch.is_inference_mode_enabled():  # for training, all else is unloaded already
             load_for_inference(self.model, self.clip, size)
 
+    def removable_patches(self) -> Mapping[str, Removal]:
+        return removable(self)
+
+    def other_patches(self) -> list[str]:
+        return [*built_in(self.model), *built_in(self.clip.patcher), *super().other_patches()]
+
     def _fingerprint(self, *settings: object) -> str:
         parts = chain(settings, ingredients(self.model, self.clip, self.vae))
         return fingerprint_of(parts, passed_over=changing_parts(self.model, self.clip))
@@ -110,13 +125,12 @@ class ComfyBackend(StableDiffusion):
     def _on_device(self, gradients: bool) -> Iterator[None]:
         if not gradients:
             with torch.inference_mode():
-                self.make_room(self.model.memory_required([1, 4, *2 * [self.resolution // 8]]))
+                self.make_room(self.model.memory_required([1, *self.latent_shape]))
                 yield
             return
         with (
             held_for_training(self.model, self.clip, self.plan),
             differentiable(self.model.model, self.text_encoder),
-            refusing_opaque_patches(),
         ):
             yield
 

@@ -5,16 +5,14 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import comfy.ops
 import torch
+import torch.nn.functional as F
 from comfy.clip_model import CLIPLayer
 from comfy.ldm.modules.attention import attention_pytorch
 from torch import Tensor
 
-from ...kernels.errors import UserError
-from ..patching import wrapped_forward
-
-# What autograd says of code that was written for inference only.
-NO_GRADIENT = ("Inference tensors cannot be saved", "an inplace operation", "does not require grad")
+from ..patching import replaced, without_cudnn_attention, wrapped_forward
 
 
 @contextmanager
@@ -31,22 +29,13 @@ def differentiable(*networks: torch.nn.Module) -> Iterator[None]:
                 undo.callback(tensors.update, dict(tensors))
                 tensors.update({name: alias(t) for name, t in tensors.items() if t is not None})
         layers = [module for module in modules if isinstance(module, CLIPLayer)]
-        with wrapped_forward(layers, lambda layer: partial(out_of_place, layer)):
+        with (
+            wrapped_forward(layers, lambda layer: partial(out_of_place, layer)),
+            without_cudnn_attention(),
+            # The host's wrapper would turn cuDNN's on again, and prefer it.
+            replaced(comfy.ops, "scaled_dot_product_attention", F.scaled_dot_product_attention),
+        ):
             yield
-
-
-@contextmanager
-def refusing_opaque_patches() -> Iterator[None]:
-    """Any node can patch a model, so only a first step shows whether gradients get through."""
-    try:
-        yield
-    except RuntimeError as error:
-        if not any(sign in str(error) for sign in NO_GRADIENT):
-            raise
-        raise UserError(
-            "Gradients cannot pass through a patch on this model, such as FreeU or a bypass LoRA. "
-            "Wire in the model and the CLIP straight from Load Checkpoint or Load LoRA."
-        ) from error
 
 
 def training_attention(

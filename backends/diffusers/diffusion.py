@@ -15,6 +15,7 @@ from transformers.models.clip.modeling_clip import CLIPEncoderLayer
 from ...kernels.concepts.backend import Conditioning, Prompt
 from ...kernels.errors import UserError
 from ..base import (
+    DISTILLED,
     PROMPT_TOO_LONG,
     SUPPORTED,
     StableDiffusion,
@@ -23,6 +24,7 @@ from ..base import (
 )
 from ..fingerprints import fingerprint_of
 from ..memory import MIB, is_out_of_memory, shared_memory
+from ..patching import name_of, without_cudnn_attention
 from ..slots import SLOT_ID, with_slots
 from .pipelines import training_sigmas
 from .precision import computed_in_float32, upcast_attention
@@ -71,6 +73,8 @@ class DiffusersBackend(StableDiffusion):
             )
         self.resolution = checked_resolution(resolution, own=8 * pipeline.unet.config.sample_size)
         self.sigmas = training_sigmas(pipeline.scheduler)
+        if "original_inference_steps" in pipeline.scheduler.config:  # LCM's and TCD's
+            self.sampling = DISTILLED
         self.compute_dtype = pipeline.unet.dtype
         self._latent_scale = pipeline.vae.config.scaling_factor
         pipeline.vae.float()  # SDXL's overflows fp16
@@ -123,6 +127,15 @@ class DiffusersBackend(StableDiffusion):
     def make_room(self, size: int) -> None:
         """Nothing else of ours is on the device."""
 
+    def other_patches(self) -> list[str]:
+        processors = set(map(name_of, self.pipeline.unet.attn_processors.values()))
+        own = [
+            f"the attention processor {name}" for name in sorted(processors - {"AttnProcessor2_0"})
+        ]
+        if any(getattr(block, "b1", None) for block in self.pipeline.unet.up_blocks):
+            own.append("FreeU")
+        return [*own, *super().other_patches()]
+
     def _fingerprint(self, *settings: object) -> str:
         configs = [self.pipeline.unet.config, self.pipeline.vae.config]
         configs += [encoder.config.to_dict() for encoder in self._encoders.values()]
@@ -139,6 +152,8 @@ class DiffusersBackend(StableDiffusion):
             for network in [self.denoiser, *([] if self.plan.text_on_cpu else [self.text_encoder])]:
                 undo.callback(network.to, CPU)
                 network.to(self.device)
+            if gradients:
+                undo.enter_context(without_cudnn_attention())
             undo.enter_context(computed_in_float32(self.text_encoder))
             if self.compute_dtype == torch.float16:
                 undo.enter_context(upcast_attention(self.denoiser))

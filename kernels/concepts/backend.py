@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import torch
@@ -15,13 +16,37 @@ Prompt = Sequence[str | Vectors]  # text with concept vectors in it
 Conditioning = Mapping[str, Tensor]  # opaque, but every tensor has one row for each prompt
 
 
+@dataclass(frozen=True)
+class Sampling:
+    steps: int
+    cfg: float  # classifier-free guidance, of which 1 is none
+
+
+@dataclass(frozen=True)
+class CheckedGradient:
+    """The greatest mismatch with finite differences and their greatest noise, as shares."""
+
+    mismatch: float
+    noise: float
+    forward: int  # passes of the denoiser that the check took
+    backward: int
+
+
 class Backend(Protocol):
-    """A latent diffusion model at one resolution. A noisy latent is `latent + sigma * noise`."""
+    """A latent diffusion model at one resolution.
+
+    Its latents have about unit variance, and a noisy one is `latent + sigma * noise`.
+    """
 
     family: Family
     resolution: int
     device: torch.device
     sigmas: Tensor  # the training schedule, from least to most noise
+    sampling: Sampling  # what suits it, as far as that can be told
+
+    @property
+    def latent_shape(self) -> tuple[int, ...]:
+        """C, H and W."""
 
     @property
     def widths(self) -> Mapping[str, int]:
@@ -45,6 +70,9 @@ class Backend(Protocol):
 
         The first time, it measures what a pass takes, and refuses a resolution that cannot fit.
         """
+
+    def check_gradient(self, seed: int = 0) -> CheckedGradient:
+        """Refuse a model whose gradient is wrong, naming the cause. Use it inside `loaded`."""
 
     def fingerprint(self) -> str:
         """Differs between models that would train differently, and outlasts a restart.

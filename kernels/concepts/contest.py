@@ -16,9 +16,11 @@ from ..chance import generator_for
 from .backend import Conditioning
 from .classifier_settings import ClassifierSettings
 from .denoiser import Denoiser
+from .noise import NoiseRange
 from .weights import pooled, residual_grams, solve_weights
 
-LEVELS = (0.4, 0.9)  # below, the picture gives the noise away; above, little of it is left
+# With less noise the picture gives the noise away, and with more little of it is left.
+LEVELS = NoiseRange(-0.3, -4.24)
 GOLDEN_RATIO = (5**0.5 - 1) / 2  # stepping by it covers the levels evenly, wherever one stops
 FIRST_ROUND, LATER_ROUNDS = 3, 2  # draws
 SURE_OF_LEADER, SURE_OF_LOSER = 0.9, 0.8
@@ -141,7 +143,7 @@ def shared_draws(draws: range, shape: Sequence[int], seed: int) -> tuple[Tensor,
     """The noise [D, C, H, W] and levels [D] of those draws."""
     noise = [torch.randn(*shape, generator=generator_for(seed, "classify", d)) for d in draws]
     spread = (0.5 + GOLDEN_RATIO * torch.tensor(draws)) % 1
-    return torch.stack(noise), LEVELS[0] + (LEVELS[1] - LEVELS[0]) * spread
+    return torch.stack(noise), LEVELS.at(spread)
 
 
 def _losses(grams: Tensor, weights: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from .backend import Backend, Conditioning
+from .noise import nearest_sigmas
 
 BACKWARD_COST = 1.08  # of a forward pass, by SD1.5's FLOP counts with frozen weights
 
@@ -42,9 +43,8 @@ class Noised:
 
 
 def sigma_at(backend: Backend, levels: Tensor) -> Tensor:
-    """The model's noise at `levels` of the way from its least (0) to its most (1)."""
-    steps = len(backend.sigmas)
-    return backend.sigmas[(levels * steps).long().clamp(max=steps - 1)]
+    """The model's own sigmas that are nearest to those log-SNRs."""
+    return nearest_sigmas(backend.sigmas, levels)
 
 
 def add_noise(backend: Backend, latents: Tensor, noise: Tensor, levels: Tensor) -> Noised:

@@ -14,7 +14,7 @@ from ..hashing import digest
 from ..identity import count_different
 from ..limits import PICTURES
 from ..pictures import THUMBNAIL_SIZE, picture_names, thumbnail
-from ..progress import Observer, unobserved
+from ..progress import Observer, Progress, unobserved
 from ..workers import ALONE, Workers
 from .as_trained import prompts_for
 from .backend import Backend
@@ -29,8 +29,7 @@ from .sampling import sample
 from .settings import Settings
 from .starting import Seeds, continuing, find_seeds, in_role
 
-SAMPLE_STEPS = 16
-FOR_SAMPLES = ("samples",)  # the settings that change no training
+FOR_SAMPLES = ("samples", "sample_steps", "sample_cfg")  # the settings that change no training
 
 
 @torch.inference_mode(False)
@@ -54,8 +53,6 @@ def discover(
     if start is not None:
         start.check_fits(backend.family, backend.widths)
         start = in_role(start, settings)
-        templates = settings.templates or tuple(start.settings.get("templates", ()))
-        settings = replace(settings, templates=templates)
     sources = sources_of(pictures, names, least=1 if start else settings.least_pictures)
     features, kept = cache(features), SnapshotsOfRun(snapshots or NoSnapshots())
     key = cache(lambda: _training_key(backend, pictures, settings, features, start))
@@ -65,7 +62,7 @@ def discover(
         if all(found.concepts.settings[name] == getattr(settings, name) for name in FOR_SAMPLES):
             return found
     else:
-        backend.check_memory(gradients=True)
+        _check_model(backend, settings.seed, observe)
         if start is None:
             profiler = Profiler(backend, settings.seed, kept, observe)
             seeds = workers.on_first(
@@ -120,10 +117,10 @@ def with_samples(
     denoiser, concepts = Denoiser(backend), found.concepts
     samples = found.samples[:, :0]
     if settings.samples:
-        blank = backend.encode_pictures(torch.zeros(1, 3, backend.resolution, backend.resolution))
-        noise = first_noise(settings.seed, settings.samples, blank.shape[1:])
+        noise = first_noise(settings.seed, settings.samples, backend.latent_shape)
+        sampling = settings.sampling(backend.sampling)
         with backend.loaded(gradients=False):
-            latents = sample(denoiser, prompts_for(concepts), noise, SAMPLE_STEPS, observe)
+            latents = sample(denoiser, prompts_for(concepts), noise, sampling, observe)
         samples = _decode(backend, latents)
     pairs = zip(concepts.concepts, samples, strict=True)
     shown = tuple(replace(each, thumbnail=own[0] if len(own) else None) for each, own in pairs)
@@ -152,6 +149,14 @@ def sources_of(
             f"{copies}. Add pictures, or lower num_concepts."
         )
     return sources
+
+
+def _check_model(backend: Backend, seed: int, observe: Observer) -> None:
+    """Before any other work, refuse a model that does not fit or whose gradient is wrong."""
+    backend.check_memory(gradients=True)
+    observe(Progress("Checking the model", 0, 1))
+    with backend.loaded(gradients=True):
+        backend.check_gradient(seed)
 
 
 def _training_key(

@@ -10,7 +10,7 @@ from typing import Literal, Protocol, get_args
 import torch
 from torch import Tensor
 
-from ..chance import generator_for, stratified
+from ..chance import generator_for
 from ..errors import UserError
 from ..heatmaps import edge_aware, resized, size_with_area
 from ..progress import Observer, Progress, unobserved
@@ -18,12 +18,13 @@ from .as_trained import prompts_for, rival_groups
 from .backend import Backend, Conditioning, Prompt
 from .concept import ConceptSet
 from .denoiser import Denoiser, add_noise, sigma_at
+from .noise import EVERY_LEVEL, NoiseRange
 from .weights import NOT_FINITE
 
 Method = Literal["denoising", "attention"]
 
 OWN_STEPS = {"denoising": 8, "attention": 50}
-LEVELS = (0.45, 0.9)  # of noise: enough that the denoiser needs the prompt to tell what is there
+LEVELS = NoiseRange(-0.63, -4.24)  # where the denoiser needs the prompt to tell what is there
 FAINTEST = 0.5  # a map is scaled by its own peak, or by this share of its rivals' if greater
 
 
@@ -124,7 +125,7 @@ def denoising_gain(
     """
     prompts = torch.arange(len(next(iter(conditioning.values()))))
     generator, total = generator_for("maps", seed), torch.zeros(())
-    for level in stratified(steps, *LEVELS, generator):
+    for level in LEVELS.draw(steps, generator):
         noise = torch.randn(latent.shape, generator=generator)
         noised = add_noise(backend, latent, noise, level[None])[torch.zeros_like(prompts)]
         predicted = Denoiser(backend).predict(noised.noisy, noised.sigma, conditioning, prompts)
@@ -159,7 +160,7 @@ def inversion_attention(
                 noise[rows] = denoiser.trace(x[rows], sigma.expand(len(rows)), conditioning, rows)
         return noise, attention
 
-    sigmas = sigma_at(backend, torch.linspace(0, 1, steps + 1)).to(backend.device)
+    sigmas = sigma_at(backend, EVERY_LEVEL.at(torch.linspace(0, 1, steps + 1))).to(backend.device)
     x = latent.to(backend.device).repeat(len(places), 1, 1, 1)
     total = torch.zeros_like(x[:, 0])
     for sigma, following in pairwise(sigmas):

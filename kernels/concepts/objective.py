@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..chance import stratified
 from ..workers import Workers
 from .backend import Backend, Conditioning, Prompt
 from .concept import Vectors
@@ -58,7 +57,7 @@ def draw_batch(
     needed = weights > 0 if sparse else torch.ones(weights.shape, dtype=torch.bool)
     pools = [row.nonzero()[:, 0] for row in (needed.T if sparse else needed.T[:1]) if row.any()]
     pictures = torch.cat([examples.drawn(own, recipe.pictures, needed, generator) for own in pools])
-    levels = torch.cat([stratified(recipe.pictures, *recipe.levels, generator) for _ in pools])
+    levels = torch.cat([recipe.levels.draw(recipe.pictures, generator) for _ in pools])
     flips = torch.randint(examples.latents.shape[1], pictures.shape, generator=generator)
     clean = examples.latents[pictures, flips]
     masks = (

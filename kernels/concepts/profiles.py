@@ -21,6 +21,7 @@ from .concept import Concept, Vectors
 from .course import Snapshots
 from .denoiser import Denoiser
 from .examples import Examples, whole_pictures
+from .noise import NoiseRange
 from .prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
 from .scoring import Scorer
 from .settings import FAST, Settings
@@ -28,8 +29,10 @@ from .training import State, Trainer, mean_in
 
 SKETCHES, STEPS = 24, 20
 # Heavy noise leaves only what kind of thing a picture shows.
-SKETCHING = replace(FAST, pictures=1, learning_rate=0.4, levels=(0.55, 0.9), averaged=0.3)
-DRAWS, LEVELS = 4, (0.55, 0.85)
+SKETCHING = replace(
+    FAST, pictures=1, learning_rate=0.4, levels=NoiseRange(-1.3, -4.24), averaged=0.3
+)
+DRAWS, LEVELS = 4, NoiseRange(-1.3, -3.73)
 COMPARING = "Comparing the pictures"
 
 
@@ -63,7 +66,7 @@ class Profiler:
         own = torch.eye(len(latents))[:, :SKETCHES]
         vectors = self.backend.word_vectors(GENERIC_WORD)
         first = [Concept("sketch", vectors, templates=(PLAIN_TEMPLATE,))] * own.shape[1]
-        settings = Settings(seed=self.seed, templates=(PLAIN_TEMPLATE,))
+        settings = Settings(seed=self.seed)
         trainer = Trainer(denoiser, examples, first, own, settings, recipe=SKETCHING)
         losses = state.get("losses", torch.empty(0, len(first), dtype=torch.float64))
         if state:

@@ -111,7 +111,9 @@ class Run:
         decode = RoughDecoder(self.examples.latents[:, 0], self.examples.colours)
         noise = first_noise(self.settings.seed, 1, self.examples.latents.shape[2:])
         prompts = self._prompts(trainer.concepts[:PREVIEWED])
-        rough = decode(sample(self.denoiser, prompts, noise, PREVIEW_STEPS)[:, 0])
+        sampling = self.settings.sampling(self.denoiser.backend.sampling)
+        brief = replace(sampling, steps=min(sampling.steps, PREVIEW_STEPS))
+        rough = decode(sample(self.denoiser, prompts, noise, brief)[:, 0])
         return self.concept_set(
             trainer, trainer.weights.detach().cpu(), list(map(thumbnail, rough))
         )
@@ -136,6 +138,8 @@ class Run:
         used = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self.settings).items()}
         for name in FOR_NEW_CONCEPTS if self.start else ():
             del used[name]
+        if self.start and not self.settings.templates:
+            used["templates"] = list(self.start.settings.get("templates", ()))
         used["resolution"] = backend.resolution
         typicality = self.seeds.typicality
         return ConceptSet(backend.family, concepts, self.sources, weights, used, masks, typicality)

@@ -8,10 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..progress import Observer, Progress, unobserved
-from .backend import Prompt
+from .backend import Prompt, Sampling
 from .denoiser import Denoiser, sigma_at
-
-GUIDANCE = 5.0
+from .noise import EVERY_LEVEL
 
 
 @torch.no_grad()
@@ -19,23 +18,27 @@ def sample(
     denoiser: Denoiser,
     prompts: Sequence[Prompt],
     noise: Tensor,
-    steps: int,
+    sampling: Sampling,
     observe: Observer = unobserved,
 ) -> Tensor:
     """DDIM with classifier-free guidance. Each prompt gets every noise [S, ...]: [P, S, ...]."""
-    backend = denoiser.backend
+    backend, steps, guided = denoiser.backend, sampling.steps, sampling.cfg != 1
     conditioning = backend.encode_prompts([*prompts, ""])
     own = torch.arange(len(prompts)).repeat_interleave(len(noise))
-    rows = torch.cat([own, torch.full_like(own, len(prompts))])
-    sigmas = [*sigma_at(backend, torch.linspace(1, 0, steps + 1)[:-1]).tolist(), 0.0]
+    rows = torch.cat([own, torch.full_like(own, len(prompts))]) if guided else own
+    # Pure noise stands only for the model's greatest sigma, which with zero terminal SNR is huge.
+    between = sigma_at(backend, EVERY_LEVEL.at(torch.linspace(1, 0, steps + 1)[1:-1]))
+    sigmas = [float(backend.sigmas[-1]), *between.tolist(), 0.0]
     x = noise.repeat(len(prompts), 1, 1, 1).to(backend.device) * (1 + sigmas[0] ** 2) ** 0.5
     for step, (sigma, following) in enumerate(pairwise(sigmas)):
         observe(Progress("Sampling", step, steps))
-        both = denoiser.predict(
-            x.repeat(2, 1, 1, 1), x.new_full(rows.shape, sigma), conditioning, rows
+        scores = denoiser.predict(
+            x.repeat(1 + guided, 1, 1, 1), x.new_full(rows.shape, sigma), conditioning, rows
         )
-        conditional, unconditional = both.chunk(2)
-        x = x + (following - sigma) * unconditional.lerp(conditional, GUIDANCE)
+        if guided:
+            conditional, unconditional = scores.chunk(2)
+            scores = unconditional.lerp(conditional, sampling.cfg)
+        x = x + (following - sigma) * scores
     return x.cpu().unflatten(0, (len(prompts), len(noise)))
 
 

@@ -7,16 +7,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..chance import generator_for, stratified
+from ..chance import generator_for
 from ..progress import Observer, Progress
 from ..workers import Workers
 from .backend import Prompt
 from .denoiser import Denoiser
 from .examples import CHUNK
+from .noise import NoiseRange
 from .regrouping import best_weights, candidates_of
 from .weights import pooled, residual_grams
 
-DRAWS, LEVELS = 12, (0.25, 0.85)
+DRAWS, LEVELS = 12, NoiseRange(0.73, -3.73)
 PICTURES_FOR_WORDS = 4  # of each concept
 
 
@@ -28,7 +29,7 @@ class Scorer:
     workers: Workers
     observe: Observer
     draws: int = DRAWS  # in pairs of opposite noise, which cancels some of its effect
-    levels: tuple[float, float] = LEVELS
+    levels: NoiseRange = LEVELS
 
     def weights(
         self, prompts: Sequence[Prompt], prior: Tensor, rivals: Sequence[Sequence[int]], stage: str
@@ -65,7 +66,7 @@ class Scorer:
         half = torch.randn(self.draws // 2, *self.latents.shape[1:], generator=generator)
         noise, levels = (
             torch.cat([half, -half]),
-            stratified(len(half), *self.levels, generator).repeat(2),
+            self.levels.draw(len(half), generator).repeat(2),
         )
         conditioning = denoiser.backend.encode_prompts(prompts)
         grams = torch.zeros(*candidates.shape, candidates.shape[1], dtype=torch.float64)

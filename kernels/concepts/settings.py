@@ -7,7 +7,9 @@ from typing import Literal, get_args
 
 from ..errors import UserError
 from ..limits import CONCEPTS
+from .backend import Sampling
 from .concept import Role
+from .noise import EVERY_LEVEL, NoiseRange
 from .prompts import check_template, check_word
 
 Find = Literal["subjects", "looks", "subjects and looks", "parts"]
@@ -19,7 +21,7 @@ ROLES: Mapping[Find, tuple[Role, ...]] = {
     "subjects and looks": ("subject", "look"),
     "parts": ("part",),
 }
-MOST_VECTORS = 32
+MOST = {"vectors": 32, "sample_steps": 1000, "sample_cfg": 100}
 
 # The node's tooltips and the command's help.
 HELP = {
@@ -43,6 +45,10 @@ HELP = {
     "vectors": "Tokens in each embedding. More hold more detail, and follow a prompt less well.",
     "words": "Words to start from, in any order. Each goes to the concept that it fits best, and "
     "a single one goes to all.",
+    "sample_steps": "Sampler steps for the sheet, the cards and the previews. 0 is the model's "
+    "own, usually 16. Turbo, Lightning, DMD2 and LCM models need about 4. It changes no training.",
+    "sample_cfg": "Guidance for the same pictures. 0 is the model's own, usually 5. Turbo, "
+    "Lightning, DMD2 and LCM models need 1, which is no guidance. It changes no training.",
 }
 
 
@@ -61,18 +67,21 @@ class Settings:
     looks: int = 0
     vectors: int = 1
     words: tuple[str, ...] = ()
+    sample_steps: int = 0
+    sample_cfg: float = 0.0
 
     def __post_init__(self) -> None:
         for name, choices in {"find": get_args(Find), "method": get_args(Method)}.items():
             if getattr(self, name) not in choices:
                 raise UserError(f"`{name}` must be one of: {', '.join(choices)}.")
         least = dict.fromkeys(("num_concepts", "steps", "learning_rate", "samples", "looks"), 0)
-        for name, bound in (least | {"vectors": 1}).items():
+        for name, bound in (least | {"vectors": 1, "sample_steps": 0, "sample_cfg": 0}).items():
             if not bound <= getattr(self, name) < math.inf:
                 raise UserError(f"`{name}` must be {bound} or more, not {getattr(self, name)}.")
         CONCEPTS.check(self.num_concepts, "The set")
-        if self.vectors > MOST_VECTORS:
-            raise UserError(f"`vectors` can be {MOST_VECTORS} at most, not {self.vectors}.")
+        for name, bound in MOST.items():
+            if getattr(self, name) > bound:
+                raise UserError(f"`{name}` can be {bound} at most, not {getattr(self, name)}.")
         if len(self.roles) > 1 and 0 < self.num_concepts <= max(self.looks, 1):
             raise UserError(
                 f"`num_concepts` counts subjects and looks together, so {self.num_concepts} "
@@ -96,6 +105,10 @@ class Settings:
             return max(self.looks, self.num_concepts - self.looks)
         return math.ceil(self.num_concepts / len(self.roles))
 
+    def sampling(self, own: Sampling) -> Sampling:
+        """With the model's `own` where nothing is set."""
+        return Sampling(self.sample_steps or own.steps, self.sample_cfg or own.cfg)
+
     @property
     def recipe(self) -> "Recipe":
         if self.method == "fast":
@@ -115,7 +128,7 @@ class Recipe:
     learning_rate: float
     relative: bool  # the learning rate is in units of a token's typical coordinate
     weight_decay: float
-    levels: tuple[float, float]  # the part of the noise schedule that is trained on
+    levels: NoiseRange
     log_loss: bool  # every picture pulls equally hard, whatever its noise level
     longest: float  # a vector's greatest norm, in units of the vocabulary's
     averaged: float  # the result is a mean over about this share of the steps so far
@@ -129,7 +142,7 @@ PAPER = Recipe(
     learning_rate=0.08,
     relative=False,
     weight_decay=0.01,
-    levels=(0.0, 1.0),
+    levels=EVERY_LEVEL,
     log_loss=False,
     longest=math.inf,
     averaged=0.0,
@@ -142,7 +155,7 @@ FAST = Recipe(
     learning_rate=0.1,
     relative=True,
     weight_decay=0.0,
-    levels=(0.15, 0.95),
+    levels=NoiseRange(1.58, -4.78),
     log_loss=True,
     longest=3.0,
     averaged=0.15,

@@ -14,7 +14,7 @@ from .concept import Concept, Vectors
 from .denoiser import Denoiser
 from .examples import Examples
 from .objective import Batch, draw_batch, total_loss
-from .prompts import templates_for
+from .prompts import templates_of
 from .settings import Recipe, Settings
 from .weights import NOT_FINITE
 
@@ -43,7 +43,7 @@ class Trainer:
     ) -> None:
         self.denoiser, self.examples, self.settings = denoiser, examples, settings
         self.recipe, self.workers = recipe or settings.recipe, workers
-        self.templates = templates_for([concept.role for concept in concepts], settings.templates)
+        self.templates = [templates_of(concept) for concept in concepts]
         backend, first = denoiser.backend, [concept.vectors for concept in concepts]
         if self.recipe.weights == "fixed":  # a picture that serves two concepts counts for both
             roles = len({concept.role for concept in concepts})

@@ -18,7 +18,7 @@ from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.concept import ConceptSet, numbered_name
 from ...kernels.concepts.discovery import discover
 from ...kernels.concepts.prompts import parse_templates, parse_words
-from ...kernels.concepts.settings import HELP, MOST_VECTORS, Find, Method, Settings
+from ...kernels.concepts.settings import HELP, MOST, Find, Method, Settings
 from ...kernels.features import Extractor
 from ...kernels.limits import CONCEPTS
 from ...kernels.pictures import uncropped
@@ -97,12 +97,16 @@ class DiscoverConcepts(io.ComfyNode):
                     tooltip=HELP["templates"] + " One a line.",
                 ),
                 _setting(io.Int, "looks", min=0, max=CONCEPTS.most, optional=True),
-                _setting(io.Int, "vectors", min=1, max=MOST_VECTORS, optional=True),
+                _setting(io.Int, "vectors", min=1, max=MOST["vectors"], optional=True),
                 io.String.Input(
                     "words",
                     default="",
                     optional=True,
                     tooltip=HELP["words"] + " Put commas between them.",
+                ),
+                _setting(io.Int, "sample_steps", min=0, max=MOST["sample_steps"], optional=True),
+                _setting(
+                    io.Float, "sample_cfg", min=0, max=MOST["sample_cfg"], step=0.1, optional=True
                 ),
             ],
             outputs=[

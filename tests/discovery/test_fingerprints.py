@@ -7,7 +7,7 @@ from functools import partial
 import comfy.sd
 import pytest
 import torch
-from patches import node, random_lora
+from patches import node, patched, random_lora
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.diffusers.diffusion import DiffusersBackend
@@ -22,8 +22,8 @@ def test_a_fingerprint_follows_the_loras_and_not_the_state_of_memory():
     model, clip, vae = random_checkpoint("SD1")
 
     def backend(seed=0, strengths=(0.7, 0.7)):
-        patched = comfy.sd.load_lora_for_models(model, clip, random_lora(seed), *strengths)
-        return ComfyBackend(*patched, vae, 64)
+        both = comfy.sd.load_lora_for_models(model, clip, random_lora(seed), *strengths)
+        return ComfyBackend(*both, vae, 64)
 
     first = backend().fingerprint()
     with torch.inference_mode():  # no SD1 checkpoint holds this weight
@@ -43,12 +43,6 @@ class Scale:
         return hidden * self.factor
 
 
-def changed(model, method, *arguments):
-    model = model.clone()
-    getattr(model, method)(*arguments)
-    return model
-
-
 def variants(model, other):
     """Patches of every kind that the host has, each with two values."""
     key = "diffusion_model.out.2.weight"
@@ -57,16 +51,16 @@ def variants(model, other):
         yield node("tomesd.TomePatchModel", model, x)
         yield node("model_merging.ModelMergeSimple", model, other, x)
         yield node("model_advanced.ModelSamplingContinuousEDM", model, "edm", 80 * x, 0.002)
-        yield changed(model, "set_model_attn2_output_patch", Scale(x, model))
-        yield changed(model, "set_model_attn1_output_patch", Scale(x, model))
-        yield changed(model, "set_model_attn2_output_patch", Scale(torch.tensor(x), model))
-        yield changed(model, "add_weight_wrapper", key, partial(torch.mul, other=x))
-        yield changed(model, "add_object_patch", "diffusion_model.out.1", torch.nn.ELU(x))
+        yield patched(model, "set_model_attn2_output_patch", Scale(x, model))
+        yield patched(model, "set_model_attn1_output_patch", Scale(x, model))
+        yield patched(model, "set_model_attn2_output_patch", Scale(torch.tensor(x), model))
+        yield patched(model, "add_weight_wrapper", key, partial(torch.mul, other=x))
+        yield patched(model, "add_object_patch", "diffusion_model.out.1", torch.nn.ELU(x))
     for kind in ("v_prediction", "lcm", "x0"):
         yield node("model_advanced.ModelSamplingDiscrete", model, kind, False)
     yield node("model_advanced.ModelSamplingDiscrete", model, "v_prediction", True)
     yield node("model_advanced.ModelSamplingContinuousEDM", model, "edm_playground_v2.5", 40, 0.002)
-    yield changed(model, "set_model_compute_dtype", torch.bfloat16)
+    yield patched(model, "set_model_compute_dtype", torch.bfloat16)
 
 
 def test_every_patch_counts_with_its_values_and_a_model_that_is_built_again_is_the_same():
@@ -86,16 +80,16 @@ def test_every_patch_counts_with_its_values_and_a_model_that_is_built_again_is_t
 
 
 def test_sampling_with_this_model_or_a_clone_leaves_its_fingerprint(demo):
-    patched = demo._replace(
-        model=changed(demo.model, "set_model_attn2_output_patch", Scale(2, demo.model))
+    scaled = demo._replace(
+        model=patched(demo.model, "set_model_attn2_output_patch", Scale(2, demo.model))
     )
     sibling = node(
         "model_advanced.ModelSamplingContinuousEDM", demo.model, "edm_playground_v2.5", 80, 0.1
     )
-    before = ComfyBackend(*patched).fingerprint()
-    for used in (patched, demo._replace(model=sibling), demo):
+    before = ComfyBackend(*scaled).fingerprint()
+    for used in (scaled, demo._replace(model=sibling), demo):
         generate(used, "a bag", steps=1)
-        assert ComfyBackend(*patched).fingerprint() == before
+        assert ComfyBackend(*scaled).fingerprint() == before
 
 
 @pytest.mark.parametrize("library", ["comfy", "diffusers"])

@@ -149,7 +149,7 @@ def test_a_patch_that_blocks_gradients_is_named_as_the_cause(demo, monkeypatch):
     # FreeU acts on blocks that are twice this wide, as the demo model's are.
     monkeypatch.setitem(demo.model.model.model_config.unet_config, "model_channels", 32)
     (patched,) = FreeU_V2().patch(demo.model, 1.3, 1.4, 0.9, 0.2)
-    with pytest.raises(UserError, match="a patch on this model"):
+    with pytest.raises(UserError, match=r"inplace operation.* without the patch FreeU_V2"):
         measure(ComfyBackend(patched, demo.clip, demo.vae))
 
 

@@ -10,7 +10,8 @@ from scipy.optimize import minimize
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.kernels.concepts.course import has_converged
-from concept_discovery.kernels.concepts.training import onto_simplex
+from concept_discovery.kernels.concepts.editing import merge
+from concept_discovery.kernels.concepts.training import Trainer, onto_simplex
 from concept_discovery.kernels.concepts.weights import residual_grams, solve_weights
 
 RECIPES = [{}, {"method": "paper"}, {"method": "paper", "sum_to_one": True}]
@@ -84,6 +85,20 @@ def test_a_picture_costs_one_pass_where_the_paper_takes_k_plus_one(backend, reci
     assert sum(rows) == passes * len(trainer.draw(trainer.recipe)) == trainer.denoiser.backward
 
 
+def test_merged_concepts_are_each_trained_further_in_their_own_templates(run, monkeypatch):
+    templates, trained = ("a drawing of {}", "a statue of {}"), set()
+    merged = merge(*(run(num_concepts=1, steps=1, templates=(t,)).concepts for t in templates))
+    step = Trainer.set_gradients
+
+    def watched(trainer, batch):
+        trained.add(tuple(batch.templates))
+        return step(trainer, batch)
+
+    monkeypatch.setattr(Trainer, "set_gradients", watched)
+    run(start=merged, steps=2)
+    assert trained == {templates}
+
+
 def test_the_gram_matrix_gives_the_loss_of_any_weights_that_sum_to_one(backend):
     trainer, generator = random_trainer(backend, concepts=3), torch.Generator().manual_seed(0)
     noise, latent = torch.randn(2, 1, 4, 8, 8, generator=generator)
@@ -91,7 +106,7 @@ def test_the_gram_matrix_gives_the_loss_of_any_weights_that_sum_to_one(backend):
     with torch.no_grad():
         text = backend.encode_prompts([("a ", concept) for concept in trainer.concepts])
         grams = residual_grams(
-            trainer.denoiser, latent, text, prompts[None], noise, torch.tensor([0.5])
+            trainer.denoiser, latent, text, prompts[None], noise, -2 * backend.sigmas[[500]].log()
         )
         sigma = backend.sigmas[500]
         noisy = (latent + sigma * noise).repeat(3, 1, 1, 1).to(backend.device)
