@@ -3,11 +3,15 @@
 import os
 import sys
 import zlib
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 COARSE_CLOCK = 10_000_000  # ns, the finest step of a time on FAT and exFAT
 BYTES_TO_COMPARE = 128 * 2**20  # of all the files together, where they have no change time
 SAMPLES = 8
+
+FileStates = dict[str, list[int]]  # sizes and dates, by path
 
 
 def signs_of_change(path: Path, among: int = 1) -> tuple[int, ...]:
@@ -55,3 +59,16 @@ else:
 
     def _change_time(path: Path, stat: os.stat_result) -> int:
         return stat.st_ctime_ns
+
+
+def file_states(paths: Iterable[Path]) -> FileStates:
+    """For files that we saved. Their time of change would move with each new hard link."""
+    states = {}
+    for path in paths:
+        with suppress(OSError):
+            states[str(path)] = [(stat := path.stat()).st_size, stat.st_mtime_ns]
+    return states
+
+
+def still_there(states: FileStates) -> bool:
+    return file_states(map(Path, states)) == states

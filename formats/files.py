@@ -19,6 +19,7 @@ from .changes import signs_of_change
 LONGEST_PATH, LONGEST_NAME = 259, 36
 LONGEST_NUMBER = len("_9999")
 LONGEST_FILE_NAME = 255  # bytes
+LARGE = 2**20  # bytes. A smaller file is not worth a link, through which an edit reaches its twins.
 HIDDEN_FOLDERS = (".", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 WINDOWS_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)[\d¹²³]", re.IGNORECASE)
 
@@ -147,15 +148,15 @@ def fill_new_folder(wanted: Path, fill: Callable[[Path], object]) -> Path:
 def write_atomically(contents: Mapping[Path, bytes], sharing: Sequence[Path] | None = None) -> None:
     """Write all the files under hidden names, and only then give them their own.
 
-    With `sharing`, bytes that one of those files or of the new ones holds get a hard link to it,
-    where the file system allows.
+    With `sharing`, a large file with the content of one of those, or of another new one, is a hard
+    link to it, where the file system allows.
     """
     drafts = {path: _draft(path) for path in contents}
     written: dict[bytes, Path] = {}
     try:
         for path, draft in drafts.items():
             data = contents[path]
-            if sharing is not None:
+            if sharing is not None and len(data) >= LARGE:
                 twin = written.get(data) or next((p for p in sharing if holds(p, data)), None)
                 written[data] = draft
                 if twin and _linked(twin, draft):

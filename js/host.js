@@ -19,6 +19,9 @@ export async function ask(route, question) {
 /** The host's record of the workflow in view. Workflows from one template share their `id`. */
 export const tabInView = () => app.extensionManager.workflow.activeWorkflow;
 
+/** Of the workflow in view, with those in its subgraphs. */
+export const allNodes = () => [app.graph, ...app.graph.subgraphs.values()].flatMap((g) => g.nodes);
+
 export const widget = (node, name) => node.widgets?.find((each) => each.name === name);
 
 export function setWidget(node, name, value) {

@@ -8,21 +8,22 @@ import { finishRenames } from "./gallery.js";
 import { ask, tabInView, widget } from "./host.js";
 import { rememberKeys } from "./keys.js";
 import { refreshPanels } from "./panels.js";
+import { saveUnderCardNames } from "./renaming.js";
 import { noteSaved } from "./saved.js";
 import { clearSkipped, noteSilentNodes, silentNodes } from "./skipped.js";
-import { DISCOVER, isOurs, NAME, SAVERS } from "./wiring.js";
+import { isOurs } from "./wiring.js";
 
 const ENDINGS = ["execution_success", "execution_error", "execution_interrupted"];
 const PROGRESS_TEXT = "$$node-text-preview";
-const SHOWING = [DISCOVER, NAME, ...SAVERS];
 
-const jobs = new Map(); // the tab, the graph and the showing nodes of each unfinished job, by its id
+const jobs = new Map(); // the tab and the graph of each unfinished job, by its id
 let queueing = Promise.resolve(); // a short job can end before the page has learned its id
 
 export function followJobs() {
   const [run, send] = [app.queuePrompt, api.queuePrompt];
   app.queuePrompt = async function (...values) {
     await finishRenames();
+    saveUnderCardNames();
     return run.apply(this, values);
   };
   api.queuePrompt = function (number, job, ...rest) {
@@ -35,6 +36,7 @@ export function followJobs() {
   noteSilentNodes();
   for (const ending of ENDINGS) api.addEventListener(ending, noteEnded);
   for (const next of ["executing", ...ENDINGS]) api.addEventListener(next, clearProgressText);
+  window.addEventListener("focus", () => refreshPanels({ force: true })); // files may have gone
   api.addEventListener("reconnected", () => refreshPanels({ force: true }));
   api.addEventListener("concept_discovery.shown", ({ detail }) => {
     noteSaved(detail);
@@ -46,10 +48,12 @@ async function noteQueued(tab, graph, answer) {
   const { prompt_id: id, node_errors: refusals } = await answer.catch((error) => error.response);
   noteFailures(tab, Object.entries(refusals ?? {}).map(refusal));
   if (!id) return;
-  const nodes = Object.keys(graph).filter((node) => SHOWING.includes(graph[node].class_type));
-  jobs.set(id, { tab, graph, nodes });
-  if (nodes.length) rememberKeys(tab, await ask("job", { job_id: id, nodes }));
+  jobs.set(id, { tab, graph });
+  rememberKeys(tab, await keysOf(id));
 }
+
+/** There are none for a job that was taken out of the queue. */
+const keysOf = (id) => ask("job", { job_id: id });
 
 function refusal([id, { class_type: kind, errors }]) {
   // The host repeats a node's own refusal for each input that it looked at, after the input's name.
@@ -61,15 +65,21 @@ function refusal([id, { class_type: kind, errors }]) {
 async function noteEnded({ type: how, detail: { prompt_id: id, ...ending } }) {
   const silent = silentNodes();
   await queueing;
-  const { tab = tabInView(), graph = {}, nodes = [] } = jobs.get(id) ?? {}; // unknown after a reload
-  jobs.delete(id);
+  const { tab = tabInView(), graph = {} } = jobs.get(id) ?? {}; // unknown after a reload
+  const known = jobs.delete(id);
   if (how === "execution_success") clearSkipped(silent, { id, tab, graph });
   if (ending.exception_message) {
     const { node_id, node_type: kind, exception_message: message, exception_type: type } = ending;
     noteFailures(tab, [{ id: node_id, kind, message, type }], { add: true });
   }
-  if (!nodes.length) return;
-  await ask("job", { job_id: id, nodes });
+  if (!known) return;
+  const keys = await keysOf(id);
+  for (const [other, queued] of [...jobs]) {
+    if (queued.tab !== tab) continue;
+    const waiting = await keysOf(other);
+    if (Object.keys(waiting).length) Object.assign(keys, waiting);
+  }
+  rememberKeys(tab, keys);
   refreshPanels({ force: true });
 }
 

@@ -1,18 +1,16 @@
 // The panels that show what the server holds: cards, and where a node saved.
 
-import { hook } from "./host.js";
+import { allNodes, hook } from "./host.js";
 
-const panels = new Set();
+const panels = new WeakMap();
 
 /** `refresh({ force })` asks the server again, if the question has changed or if forced. */
 export function keepFresh(node, panel) {
-  hook(node, "onAdded", () => {
-    panels.add(panel);
-    setTimeout(() => panels.has(panel) && panel.refresh()); // it then has its values and its wires
-  });
-  hook(node, "onRemoved", () => panels.delete(panel));
+  panels.set(node, panel);
+  // By then it has its values and its wires.
+  hook(node, "onAdded", () => setTimeout(() => allNodes().includes(node) && panel.refresh()));
 }
 
 export function refreshPanels({ force = false } = {}) {
-  for (const panel of panels) panel.refresh({ force });
+  for (const node of allNodes()) panels.get(node)?.refresh({ force });
 }

@@ -1,7 +1,7 @@
 // A rename is a line in an Edit Concepts node behind the source. So it is no input of discovery,
 // and it is saved, exported and undone like the rest of the workflow.
 
-import { ask, asOneChange, setWidget, widget } from "./host.js";
+import { allNodes, ask, asOneChange, setWidget, widget } from "./host.js";
 import * as wiring from "./wiring.js";
 
 // Each pattern has two groups: a name in brackets, and the same in the other way of writing it.
@@ -23,7 +23,7 @@ export function renamerOf(source) {
   const onlyRenames = (node) => !widget(node, "keep").value.trim() && !wiring.isWired(node, "more");
   return nodes.find(
     (node) =>
-      wiring.edits(node) && wiring.recipeOf(node) && (nodes.length === 1 || onlyRenames(node)),
+      node && wiring.edits(node) && wiring.recipeOf(node) && (nodes.length === 1 || onlyRenames(node)),
   );
 }
 
@@ -37,14 +37,22 @@ export async function rename(source, id, name) {
   const changes = await newNamesAfter(source, existing, { ...recipe, rename: text });
   asOneChange(() => {
     const renamer = existing ?? addRenamer(source);
-    for (const { node, slot } of wiring.outlets(source)) {
-      if (node !== renamer) renamer.connect(0, node, slot);
-    }
+    for (const { node, takeFrom } of wiring.outlets(source)) if (node !== renamer) takeFrom(renamer);
     setWidget(renamer, "rename", text);
     for (const [node, newNames] of changes) {
       for (const [key, value] of rewritten(node, newNames)) setWidget(node, key, value);
     }
   });
+}
+
+/** A Save Concepts that was wired to a source after its cards were named would save c1 and c2. */
+export function saveUnderCardNames() {
+  for (const source of allNodes().filter(wiring.makesNames)) {
+    const renamer = renamerOf(source);
+    if (!renamer || !/^#/m.test(widget(renamer, "rename").value)) continue;
+    const savers = wiring.outlets(source).filter(({ node }) => node?.comfyClass === wiring.SAVE);
+    if (savers.length) asOneChange(() => savers.forEach(({ takeFrom }) => takeFrom(renamer)));
+  }
 }
 
 /** For each node that mentions concepts, new names by old. A merge may change more than one. */

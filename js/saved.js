@@ -1,8 +1,7 @@
 // Where a node saved, and the lists of the nodes that load it.
 
-import { app } from "../../scripts/app.js";
 import { element, statusLine } from "./dom.js";
-import { addPanel, ask, widget } from "./host.js";
+import { addPanel, allNodes, ask, widget } from "./host.js";
 import { keyOf } from "./keys.js";
 import { keepFresh } from "./panels.js";
 import { LOAD, SAVE } from "./wiring.js";
@@ -42,5 +41,5 @@ export function offerSaved(node) {
 export function noteSaved({ kind, entry }) {
   if (!LOADERS[kind]) return;
   savedSinceLoad[LOADERS[kind]].add(entry);
-  for (const graph of [app.graph, ...app.graph.subgraphs.values()]) graph.nodes.forEach(offerSaved);
+  allNodes().forEach(offerSaved);
 }

@@ -31,7 +31,8 @@ function suppliers(node) {
   return found.filter(Boolean);
 }
 
-const makesNames = (node) => [DISCOVER, LOAD, NAME].includes(node.comfyClass) && !isBypassed(node);
+export const makesNames = (node) =>
+  [DISCOVER, LOAD, NAME].includes(node.comfyClass) && !isBypassed(node);
 
 /**
  * The recipe of nodes/gallery.py for what a node puts out, or null if only a job can tell.
@@ -75,11 +76,18 @@ export function followers(source) {
   return reached.slice(1);
 }
 
-/** The inputs that a source is wired to, except those where a rename would cost training. */
+/**
+ * The inputs that a source is wired to, except those where a rename would cost training. Each has
+ * its `node`, unless it is a subgraph's output, and can be told to `takeFrom` another.
+ */
 export function outlets(source) {
   const { graph } = source;
   return (source.outputs[0].links ?? [])
     .map((id) => graph.getLink(id))
-    .map((link) => ({ node: graph.getNodeById(link.target_id), slot: link.target_slot }))
-    .filter(({ node }) => node.comfyClass !== DISCOVER);
+    .map(({ target_id: id, target_slot: slot, targetIsIoNode }) => {
+      if (targetIsIoNode) return { takeFrom: (n) => graph.outputs[slot].connect(n.outputs[0], n) };
+      const node = graph.getNodeById(id);
+      return { node, takeFrom: (other) => other.connect(0, node, slot) };
+    })
+    .filter(({ node }) => node?.comfyClass !== DISCOVER);
 }

@@ -16,8 +16,7 @@ from ..kernels.concepts.renaming import IDENTITY, new_names, parse_renames
 from ..kernels.errors import UserError
 from .gallery import stand_ins
 from .saving import check_name
-
-SAVERS = ("ConceptSave", "ConceptSaveLabels", "KMMSaveLatents")
+from .showing import SAVERS
 
 
 def check_later_nodes(names: Sequence[str] = ()) -> None:
@@ -25,12 +24,16 @@ def check_later_nodes(names: Sequence[str] = ()) -> None:
     if (running := running_node()) is None:
         return
     job, source = running
-    for node in job.after(source):
-        if job.kind(node) in SAVERS and "name" in (values := job.values(node)):
-            with blaming(job, node):
-                check_name(values["name"])
+    needed = job.needed()
+    for node in job.after(source) & needed:
+        with blaming(job, node):
+            match job.kind(node), job.values(node):
+                case kind, {"name": name} if kind in SAVERS:
+                    check_name(str(name))
+                case "ConceptEdit", {"rename": rename}:
+                    parse_renames(str(rename))
     if names:
-        _check_mentions(job, source, _named(names), job.needed())
+        _check_mentions(job, source, _named(names), needed)
 
 
 def _check_mentions(job: Job, source: str, concepts: ConceptSet, needed: set[str]) -> None:

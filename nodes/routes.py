@@ -3,12 +3,14 @@
 from typing import Any
 
 from ..backends.comfy.folders import picture_roots
+from ..backends.comfy.jobs import before_queueing
 from ..backends.comfy.page import add_route
 from ..formats.uploads import pictures_among, reserve_folder
 from . import gallery, showing
 
 
 def add_routes() -> None:
+    before_queueing(showing.stamp_workflow)
     add_route("cards", gallery.describe)
     add_route("embedding", gallery.embedding_text)
     add_route("rename", gallery.rename)

@@ -8,12 +8,13 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..backends.comfy.folders import download_entry, output_folder
+from ..formats.changes import FileStates, file_states, still_there
 from ..formats.files import relative_path, safe_name
 from .showing import show_saved
 from .sockets import validated
 
 # By a node's class and the name that it was given.
-_reported: defaultdict[tuple[str, str], dict[Path, object]] = defaultdict(dict)
+_reported: defaultdict[tuple[str, str], FileStates] = defaultdict(dict)
 _losses: Counter[tuple[str, str]] = Counter()
 
 
@@ -35,7 +36,7 @@ class SavingNode(io.ComfyNode):
         kind = cls.define_schema().node_id
         keys = [key for key in _reported if key[0] == kind and name in (None, key[1])]
         for key in keys:
-            if any(_state(path) != state for path, state in _reported[key].items()):
+            if not still_there(_reported[key]):
                 _reported[key].clear()
                 _losses[key] += 1
         return sum(_losses[key] for key in keys)
@@ -48,15 +49,7 @@ class SavingNode(io.ComfyNode):
 
         `entry` is what a loader's list calls the new file.
         """
-        _reported[cls.define_schema().node_id, name] |= {path: _state(path) for path in files}
-        show_saved(place, entry)
+        _reported[cls.define_schema().node_id, name] |= (states := file_states(files))
+        show_saved(place, states, entry)
         served = [download_entry(path) for path in files if path.is_relative_to(output_folder())]
         return io.NodeOutput(ui=ui | {"files": served})
-
-
-def _state(path: Path) -> object:
-    try:
-        stat = path.stat()
-    except OSError:
-        return None
-    return stat.st_size, stat.st_mtime_ns

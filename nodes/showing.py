@@ -13,12 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.comfy.folders import kept_folder, shortened
-from ..backends.comfy.jobs import find_job, running_node
+from ..backends.comfy.jobs import Job, find_job, running_node
 from ..backends.comfy.page import announce
+from ..formats.changes import FileStates, still_there
 from ..formats.galleries import GalleryFolder, Shown
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.progress import Observer, Progress
 from ..sheets.cards import cards
+
+SAVERS = ("ConceptSave", "ConceptSaveLabels", "KMMSaveLatents")
+SHOWING = ("DiscoverConcepts", "ConceptName", *SAVERS)
+KEYS_FIELD = "conceptDiscovery"  # of a workflow's `extra`, as in js/keys.js
 
 _jobs_of_pages: deque[str] = deque(maxlen=10_000)
 _in_training: dict[str, Shown] = {}
@@ -33,8 +38,8 @@ def show_cards(concepts: ConceptSet) -> None:
     _show({"cards": cards(concepts)})
 
 
-def show_saved(place: Path, entry: str) -> None:
-    _show({"place": str(place), "entry": entry}, entry=entry)
+def show_saved(place: Path, files: FileStates, entry: str) -> None:
+    _show({"place": str(place), "files": files, "entry": entry}, entry=entry)
 
 
 @contextmanager
@@ -66,22 +71,32 @@ def shown(key: str) -> Shown:
 
 def saved_place(key: str) -> dict[str, Any]:
     """Where that node saved, and whether it is still there."""
-    if not (place := shown(key).get("place")):
+    if "place" not in (saved := shown(key)):
         return {}
-    return {"place": shortened(Path(place)), "exists": Path(place).exists()}
+    return {"place": shortened(Path(saved["place"])), "exists": still_there(saved["files"])}
 
 
-def keys_of_job(job_id: str, nodes: list[str]) -> dict[str, str]:
+def stamp_workflow(job: Job, workflow: dict[str, Any]) -> None:
+    """The page sent the keys of its last run. A picture's workflow needs those of its own."""
+    if keys := _keys(job):
+        extra = workflow.setdefault("extra", {})
+        extra[KEYS_FIELD] = extra.get(KEYS_FIELD, {}) | keys
+
+
+def keys_of_job(job_id: str) -> dict[str, str]:
     """A page's call when it has queued a job, and again when that has ended."""
     if (job := find_job(job_id)) is None:
         return {}
     _jobs_of_pages.append(job_id)
-    keys = {node: job.key(node) for node in job.needed().intersection(nodes)}
-    for node, key in keys.items():
+    for node, key in (keys := _keys(job)).items():
         # With a folder back as it once was, the host's cache may answer with that time's result.
         if (exact := shown(job.key(node, with_files=True))) and exact != galleries().load(key):
             galleries().save(key, exact)
     return keys
+
+
+def _keys(job: Job) -> dict[str, str]:
+    return {node: job.key(node) for node in job.needed() if job.kind(node) in SHOWING}
 
 
 def _show(content: Shown, **news: str) -> None:

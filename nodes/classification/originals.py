@@ -29,7 +29,7 @@ def check_later_originals(
         return
     job, classifier = running
     unlabelled = Sorting.unlabelled(pictures, picture_names(len(pictures), names))
-    for node in job.nodes:
+    for node in job.needed():
         if job.kind(node) != "ConceptSaveLabels" or _source(job, node, "results") != classifier:
             continue
         values = job.values(node)

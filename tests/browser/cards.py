@@ -1,10 +1,13 @@
 """Working the gallery by mouse and keyboard."""
 
+import pytest
 from playwright.sync_api import expect
 
 from concept_discovery.demo.examples import workflow
 
 DISCOVER, SAVE, COMPOSER = "3", "4", "7"  # in discover_objects
+
+in_one_renderer = pytest.mark.parametrize("renderer", ["canvas"], indirect=True)
 
 
 def show(comfy, name, **values):

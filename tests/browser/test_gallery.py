@@ -9,6 +9,7 @@ from cards import (
     SAVE,
     card,
     copied,
+    in_one_renderer,
     inputs_of,
     prompt_box,
     rename,
@@ -31,7 +32,6 @@ ADD_SAVE_TO_NODE_2 = """() => {
 
 
 pytestmark = pytest.mark.usefixtures("renderer")
-in_one_renderer = pytest.mark.parametrize("renderer", ["canvas"], indirect=True)
 
 
 @in_one_renderer

@@ -14,6 +14,7 @@ from cards import (
     copied,
     expect_names,
     expect_saved,
+    in_one_renderer,
     inputs_of,
     prompt_box,
     rename,
@@ -34,6 +35,7 @@ OPEN_TAB = """async (path) => {
     const tab = app.extensionManager.workflow.getWorkflowByPath(path);
     await app.loadGraphData(tab.activeState, true, true, tab);
 }"""
+INTO_A_SUBGRAPH = "void app.graph.convertToSubgraph(new Set([app.graph.getNodeById(3)]))"
 OFFERED = """(kind) => app.graph.findNodesByType(kind)[0].widgets[0].options.values"""
 
 
@@ -191,6 +193,40 @@ def test_two_workflows_from_one_template_each_get_their_own_cards(comfy, name):
         expect_names(comfy, *names)
 
 
+@in_one_renderer
+def test_cards_follow_the_job_that_ran_and_the_workflow_in_its_history(comfy, server, name):
+    show(comfy, "discover_objects", DiscoverConcepts=2, ConceptSave=name)
+    run(comfy, quickly())
+    blocker = server.queue(discovery_graph(steps=100_000, num_concepts=1))
+    jobs = []
+    for number in (3, 4):
+        set_widget(comfy, DISCOVER, "num_concepts", number)
+        jobs.append(comfy.queue(quickly()))
+    server.post("/queue", delete=jobs[1:])
+    server.post("/interrupt", prompt_id=blocker)
+    carried = comfy.wait(jobs[0])["prompt"][3]["extra_pnginfo"]["workflow"]
+    expect_names(comfy, "c1", "c2", "c3")
+    comfy.load(carried, "from a picture")
+    expect_names(comfy, "c1", "c2", "c3")
+    expect_saved(comfy, f"models/embeddings/{name}_2")
+
+    rename(comfy, 2, "hat")
+    comfy.page.wait_for_function("app.graph.getNodeById(6).widgets[1].value.endsWith('hat')")
+    comfy.page.evaluate("void app.graph.getNodeById(3).connect(0, app.graph.getNodeById(4), 0)")
+    assert run(comfy, quickly())[0][SAVE]["text"][2].endswith("_hat")
+
+
+@in_one_renderer
+def test_a_card_in_a_subgraph_names_what_is_saved_outside_it(comfy, name):
+    show(comfy, "discover_objects", DiscoverConcepts=3, ConceptSave=name)
+    comfy.page.evaluate(INTO_A_SUBGRAPH)
+    run(comfy, quickly())
+    comfy.page.evaluate("app.canvas.setGraph([...app.graph.subgraphs.values()][0])")
+    rename(comfy, 2, "hat")
+    assert run(comfy, quickly())[0][SAVE]["text"][2] == f"embedding:{name}_2_hat"
+    expect_names(comfy, "c1", "c2", "hat")
+
+
 def test_saved_latents_show_their_place_and_are_offered_at_once(comfy, name):
     show(comfy, "kmm_generate", KMMSaveLatents=name)
     add_loader = "void app.graph.add(LiteGraph.createNode('KMMLoadLatents'))"
@@ -203,7 +239,7 @@ def test_saved_latents_show_their_place_and_are_offered_at_once(comfy, name):
     assert f"{name}.safetensors" in comfy.page.evaluate(OFFERED, "KMMLoadLatents")
 
 
-@pytest.mark.parametrize("renderer", ["canvas"], indirect=True)
+@in_one_renderer
 def test_a_workflow_of_the_first_release_runs_with_its_rename(comfy, renderer):
     comfy.load(json.loads(RELEASED.read_bytes()))
     stored = json.loads(RELEASED.with_name("workflow_api.json").read_bytes())

@@ -60,6 +60,16 @@ def test_an_embedding_from_another_tool_gets_a_card_with_the_text_that_loads_it(
     assert "outside ComfyUI's folders" in refusal["problem"]
 
 
+def test_a_node_does_not_take_another_set_in_its_old_place_for_its_own(server):
+    key = ask(server, "job", job_id=(job := server.queue(discovery_graph(name="gone"))))["save"]
+    server.wait(job)
+    assert ask(server, "place", key=key) == {"place": "models/embeddings/gone", "exists": True}
+    for folder in server.data.glob("[mo]*/*/gone"):
+        shutil.rmtree(folder)
+    assert server.run(discovery_graph(name="gone", seed=1))["save"]["name"] == ["gone"]
+    assert not ask(server, "place", key=key)["exists"]
+
+
 def test_the_cards_follow_a_folder_whose_pictures_come_and_go(server):
     folder = shutil.copytree(server.data / "input" / "corners", server.data / "input" / "changing")
 
@@ -67,7 +77,7 @@ def test_the_cards_follow_a_folder_whose_pictures_come_and_go(server):
         graph = discovery_graph("changing", num_concepts=2)
         graph["save"] = node("PreviewAny", source=["discover", 2])
         report = server.wait(job := server.queue(graph))["outputs"]["report"]["text"][0]
-        key = ask(server, "job", job_id=job, nodes=["discover"])["discover"]
+        key = ask(server, "job", job_id=job)["discover"]
         identities = [card["id"] for card in ask(server, "cards", recipe={"run": key})["cards"]]
         assert all(identity in report for identity in identities)
         return identities

@@ -44,6 +44,25 @@ def test_a_name_that_the_set_cannot_have_is_refused_before_the_training(server, 
         server.run(graph)
 
 
+@pytest.mark.parametrize("fault", ["a rename", "a wired name"])
+def test_other_mistakes_that_would_leave_nothing_saved_stop_the_job(server, fault):
+    graph = renaming("c1 boot" if fault == "a rename" else "", num_concepts=0, steps=ENDLESS)
+    if fault == "a wired name":
+        graph["text"], graph["save"]["inputs"]["name"] = (
+            node("PrimitiveString", value=""),
+            ["text", 0],
+        )
+    entry = server.wait(server.post("/prompt", prompt=graph).json()["prompt_id"])
+    assert "Not started" in entry["status"]["messages"][-1][1]["exception_message"]
+
+
+def test_a_partial_run_is_not_refused_for_the_nodes_that_it_leaves_out(server):
+    asked = server.post(
+        "/prompt", prompt=discovery_graph(name=""), partial_execution_targets=["report"]
+    )
+    assert server.wait(asked.json()["prompt_id"])["outputs"].keys() == {"report"}
+
+
 def test_names_from_cards_and_nodes_that_will_not_run_refuse_nothing(server):
     graph = composing(renaming("#0123456789ab = coat"), "<c9>")
     del graph["use"]

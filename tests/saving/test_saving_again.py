@@ -18,10 +18,6 @@ def roots(tmp_path):
     return [tmp_path / "embeddings", tmp_path / "output"]
 
 
-def bytes_on_disk(folder):
-    return sum({p.stat().st_ino: p.stat().st_size for p in folder.rglob("*.*")}.values())
-
-
 def test_swapped_names_make_a_new_set_whose_files_hold_what_they_are_named(roots, tmp_path):
     named = edit(made_up(), rename="c1 = bag, c2 = shoe")
     first, before = save_once(named, "x", roots), contents(tmp_path)
@@ -37,14 +33,13 @@ def test_swapped_names_make_a_new_set_whose_files_hold_what_they_are_named(roots
     assert contents(tmp_path) == after
 
 
-def test_a_large_set_under_new_names_takes_next_to_no_room(roots, tmp_path):
+def test_a_large_set_under_new_names_has_its_pictures_on_disk_once(roots, tmp_path):
     large = made_up([[1, 0]] * 200)
     large = replace(large, masks=torch.ones(200, 2, 4, 4, dtype=torch.uint8))
     save_once(large, "x", roots)
-    once = bytes_on_disk(tmp_path)
     save_once(edit(large, rename="c1 = bag"), "x", roots)
-    assert once < 1.02 * 200 * 3 * 128**2
-    assert bytes_on_disk(tmp_path) < 1.02 * once
+    links = {(p.suffix, p.stat().st_size > 200_000, p.stat().st_nlink) for p in contents(tmp_path)}
+    assert links == {(".pictures", True, 4), (".concepts", False, 1), (".safetensors", False, 1)}
 
     for root in roots:
         shutil.rmtree(root / "x")
@@ -61,8 +56,8 @@ def test_a_file_system_without_links_gets_copies(roots, tmp_path, monkeypatch):
         raise OSError(18, "Invalid cross-device link")
 
     monkeypatch.setattr(os, "link", refuse)
-    save_once(made_up(), "x", roots)
-    save_once(edit(made_up(), rename="c1 = bag"), "x", roots)
+    save_once(large := made_up([[1, 0]] * 30), "x", roots)
+    save_once(edit(large, rename="c1 = bag"), "x", roots)
     assert [load_concepts(root / "x_2").names for root in roots] == [["bag", "c2"]] * 2
     assert [path.stat().st_nlink for path in contents(tmp_path)] == [1] * 12
 

@@ -97,7 +97,7 @@ class User:
         if not saving:
             del graph["save"]
         job = self.server.queue(graph)
-        self.keys = self.ask("job", job_id=job, nodes=["discover", "save"])
+        self.keys = self.ask("job", job_id=job)
         entry = self.server.wait(job)
         assert entry["status"]["status_str"] == "success", entry["status"]
         self.shown = json.loads(entry["outputs"]["report"]["text"][0])["identities"]
