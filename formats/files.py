@@ -6,8 +6,8 @@ import re
 import shutil
 import unicodedata
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -19,6 +19,7 @@ from .changes import signs_of_change
 LONGEST_PATH, LONGEST_NAME = 259, 36
 LONGEST_NUMBER = len("_9999")
 LONGEST_FILE_NAME = 255  # bytes
+LARGE = 2**20  # bytes. A smaller file is not worth a link, through which an edit reaches its twins.
 HIDDEN_FOLDERS = (".", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 WINDOWS_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)[\d¹²³]", re.IGNORECASE)
 
@@ -144,13 +145,24 @@ def fill_new_folder(wanted: Path, fill: Callable[[Path], object]) -> Path:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def write_atomically(contents: Mapping[Path, bytes]) -> None:
-    """Write all the files under hidden names, and only then give them their own."""
+def write_atomically(contents: Mapping[Path, bytes], sharing: Sequence[Path] | None = None) -> None:
+    """Write all the files under hidden names, and only then give them their own.
+
+    With `sharing`, a large file with the content of one of those, or of another new one, is a hard
+    link to it, where the file system allows.
+    """
     drafts = {path: _draft(path) for path in contents}
+    written: dict[bytes, Path] = {}
     try:
         for path, draft in drafts.items():
+            data = contents[path]
+            if sharing is not None and len(data) >= LARGE:
+                twin = written.get(data) or next((p for p in sharing if holds(p, data)), None)
+                written[data] = draft
+                if twin and _linked(twin, draft):
+                    continue
             with draft.open("wb") as file:
-                file.write(contents[path])
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
         for path, draft in drafts.items():
@@ -158,6 +170,20 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def holds(path: Path, data: bytes) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size == len(data) and path.read_bytes() == data
+    return False
+
+
+def _linked(original: Path, link: Path) -> bool:
+    try:
+        os.link(original, link)
+    except OSError:
+        return False
+    return True
 
 
 def _is_mark(character: str) -> bool:

@@ -1,10 +1,11 @@
 // A rename is a line in an Edit Concepts node behind the source. So it is no input of discovery,
 // and it is saved, exported and undone like the rest of the workflow.
 
-import { ask, asOneChange, setWidget, widget } from "./host.js";
+import { allNodes, ask, asOneChange, setWidget, widget } from "./host.js";
 import * as wiring from "./wiring.js";
 
-const BRACKETED = /(?<!\\)<\s*([^<>\n]*?)\s*>/g;
+// Each pattern has two groups: a name in brackets, and the same in the other way of writing it.
+const BRACKETED = /(?<!\\)(?:<\s*([^<>\n]*?)\s*>|[<＜﹤]\s*([^<>＜＞﹤﹥\n]*?)\s*[>＞﹥])/g;
 const LISTED = /<\s*([^<>\n]*?)\s*>|(?<=(?:^|[,;\n])\s*)([^,;\n<>=\s][^,;\n<>=]*?)(?=\s*(?:$|[,;\n=]))/g;
 
 // The widgets that name concepts, and how they write them.
@@ -22,7 +23,7 @@ export function renamerOf(source) {
   const onlyRenames = (node) => !widget(node, "keep").value.trim() && !wiring.isWired(node, "more");
   return nodes.find(
     (node) =>
-      wiring.edits(node) && wiring.recipeOf(node) && (nodes.length === 1 || onlyRenames(node)),
+      node && wiring.edits(node) && wiring.recipeOf(node) && (nodes.length === 1 || onlyRenames(node)),
   );
 }
 
@@ -36,14 +37,22 @@ export async function rename(source, id, name) {
   const changes = await newNamesAfter(source, existing, { ...recipe, rename: text });
   asOneChange(() => {
     const renamer = existing ?? addRenamer(source);
-    for (const { node, slot } of wiring.outlets(source)) {
-      if (node !== renamer) renamer.connect(0, node, slot);
-    }
+    for (const { node, takeFrom } of wiring.outlets(source)) if (node !== renamer) takeFrom(renamer);
     setWidget(renamer, "rename", text);
     for (const [node, newNames] of changes) {
       for (const [key, value] of rewritten(node, newNames)) setWidget(node, key, value);
     }
   });
+}
+
+/** A Save Concepts that was wired to a source after its cards were named would save c1 and c2. */
+export function saveUnderCardNames() {
+  for (const source of allNodes().filter(wiring.makesNames)) {
+    const renamer = renamerOf(source);
+    if (!renamer || !/^#/m.test(widget(renamer, "rename").value)) continue;
+    const savers = wiring.outlets(source).filter(({ node }) => node?.comfyClass === wiring.SAVE);
+    if (savers.length) asOneChange(() => savers.forEach(({ takeFrom }) => takeFrom(renamer)));
+  }
 }
 
 /** For each node that mentions concepts, new names by old. A merge may change more than one. */
@@ -78,11 +87,13 @@ async function namesAt(node, planned) {
 
 /** Pairs of a widget's name and its text with the new names. */
 function rewritten(node, newNames) {
-  const renamed = (mention, bracketed, bare) => {
-    const old = bracketed ?? bare;
+  const alike = (typed) => (name) => name.normalize("NFKC") === typed.normalize("NFKC");
+  const renamed = (mention, plain, other) => {
+    const typed = plain ?? other;
+    const old = newNames.has(typed) ? typed : [...newNames.keys()].find(alike(typed));
     const now = newNames.get(old) ?? old;
     if (now === old) return mention;
-    return bracketed || /[,;]/.test(now) ? `<${now}>` : now;
+    return mention !== typed || /[,;]/.test(now) ? `<${now}>` : now;
   };
   const mentions = Object.entries(MENTIONS[node.comfyClass]);
   return mentions.map(([key, pattern]) => [key, widget(node, key).value.replace(pattern, renamed)]);

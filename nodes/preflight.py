@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..backends.comfy.jobs import Job, running_node
+from ..kernels.concepts.and_syntax import check_prompts
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.editing import edit, listed_indices
-from ..kernels.concepts.renaming import IDENTITY, parse_renames
+from ..kernels.concepts.renaming import IDENTITY, new_names, parse_renames
 from ..kernels.errors import UserError
 from .gallery import stand_ins
 from .saving import check_name
-
-SAVERS = ("ConceptSave", "ConceptSaveLabels", "KMMSaveLatents")
+from .showing import SAVERS
 
 
 def check_later_nodes(names: Sequence[str] = ()) -> None:
@@ -24,18 +24,22 @@ def check_later_nodes(names: Sequence[str] = ()) -> None:
     if (running := running_node()) is None:
         return
     job, source = running
-    for node in job.after(source):
-        if job.kind(node) in SAVERS and "name" in (values := job.values(node)):
-            with _blaming(job, node):
-                check_name(values["name"])
+    needed = job.needed()
+    for node in job.after(source) & needed:
+        with blaming(job, node):
+            match job.kind(node), job.values(node):
+                case kind, {"name": name} if kind in SAVERS:
+                    check_name(str(name))
+                case "ConceptEdit", {"rename": rename}:
+                    parse_renames(str(rename))
     if names:
-        _check_mentions(job, source, _named(names), job.needed())
+        _check_mentions(job, source, _named(names), needed)
 
 
 def _check_mentions(job: Job, source: str, concepts: ConceptSet, needed: set[str]) -> None:
     for node in needed:
         if job.wires(node).get("concepts") == (source, 0) and "more" not in job.wires(node):
-            with _blaming(job, node):
+            with blaming(job, node):
                 passed_on = _rehearse(job.kind(node), job.values(node), concepts)
             if passed_on:
                 _check_mentions(job, node, passed_on, needed)
@@ -45,11 +49,15 @@ def _rehearse(kind: str, values: dict[str, Any], concepts: ConceptSet) -> Concep
     """Look up the names that a node mentions. Returns the concepts that it might put out."""
     match kind, values:
         case "ConceptEdit", {"keep": keep, "rename": rename}:
+            renames, kept = parse_renames(rename), edit(concepts, keep)
+            if not any(map(IDENTITY.fullmatch, renames)):
+                return edit(kept, rename=rename)
             # Whether the concepts that were named on cards will be found again is not known yet.
-            on_cards = (
-                new for old, new in parse_renames(rename).items() if IDENTITY.fullmatch(old)
-            )
-            return _named([*edit(concepts, keep, rename).names, *on_cards])
+            for old in new_names(kept, renames):
+                kept.index(old)
+            return _named([*kept.names, *renames.values()])
+        case "ConceptANDComposer", _:
+            check_prompts(values.get("prompt", ""), values.get("negative", ""), concepts)
         case "ConceptAttentionMaps", {"only": only}:
             listed_indices(only, concepts)
         case "KMMConceptPictures", {"concept": name}:
@@ -62,7 +70,8 @@ def _named(names: Sequence[str]) -> ConceptSet:
 
 
 @contextmanager
-def _blaming(job: Job, node: str) -> Iterator[None]:
+def blaming(job: Job, node: str) -> Iterator[None]:
+    """Around a check on behalf of a later node."""
     try:
         yield
     except UserError as error:

@@ -12,7 +12,7 @@ from ...formats.picture_folders import find_folder
 from ...kernels.concepts.verdict import Sorting
 from ...kernels.pictures import picture_names
 from ...kernels.progress import Observer
-from ..preflight import _blaming as blaming
+from ..preflight import blaming
 
 
 def originals_folder(copies: bool | None, originals: str | None) -> Path | None:
@@ -29,7 +29,7 @@ def check_later_originals(
         return
     job, classifier = running
     unlabelled = Sorting.unlabelled(pictures, picture_names(len(pictures), names))
-    for node in job.nodes:
+    for node in job.needed():
         if job.kind(node) != "ConceptSaveLabels" or _source(job, node, "results") != classifier:
             continue
         values = job.values(node)
