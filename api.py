@@ -11,9 +11,9 @@ from .formats.picture_folders import list_pictures
 from .formats.pictures import read_pictures
 from .formats.snapshots import SnapshotFolder
 from .kernels.concepts.concept import Concept, ConceptSet
-from .kernels.concepts.discovery import discover
-from .kernels.concepts.result import Discovery
-from .kernels.concepts.settings import Settings
+from .kernels.concepts.discovery.discover import discover
+from .kernels.concepts.discovery.result import Discovery
+from .kernels.concepts.discovery.settings import Settings
 from .kernels.errors import UserError
 from .kernels.grouping import Group, Groups, GroupSettings, find_groups
 from .kernels.grouping.suggestions import with_suggestions

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..kernels.concepts.backend import CheckedGradient, Conditioning, Prompt, Sampling
 from ..kernels.concepts.concept import Family, Vectors
+from ..kernels.diffusion.backend import CheckedGradient, Conditioning, Prompt, Sampling
 from ..kernels.errors import UserError
 from .checking import Removal, checked_gradient
 from .memory import FIRST_SIDE, Plan, is_out_of_memory

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..kernels.chance import generator_for
-from ..kernels.concepts.backend import CheckedGradient
-from ..kernels.concepts.noise import nearest_sigmas
 from ..kernels.concepts.prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
 from ..kernels.concepts.weights import NOT_FINITE
+from ..kernels.diffusion.backend import CheckedGradient
+from ..kernels.diffusion.gradient_check import Agreement, GradientCheck, Inputs, WrongGradient
+from ..kernels.diffusion.noise import nearest_sigmas
 from ..kernels.errors import UserError
-from ..kernels.gradient_check import Agreement, GradientCheck, Inputs, WrongGradient
+from ..kernels.rng import generator_for
 from .memory import is_out_of_memory
 from .patching import replaced
 

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from ..backends.comfy.managed import Managed
 from ..demo.garments import Garments
-from ..kernels.concepts.backend import Backend
-from ..kernels.concepts.course import Snapshots
-from ..kernels.concepts.discovery import discover, sources_of, train
+from ..kernels.concepts.discovery.discover import discover, sources_of, train
+from ..kernels.concepts.discovery.initialise import Seeds
+from ..kernels.concepts.discovery.loop import Snapshots
+from ..kernels.concepts.discovery.result import Discovery
+from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.prompts import GENERIC_WORD
-from ..kernels.concepts.result import Discovery
-from ..kernels.concepts.settings import Settings
-from ..kernels.concepts.starting import Seeds
+from ..kernels.diffusion.backend import Backend
 from ..kernels.features import Extractor, Loadable, extract
 from ..networks.extractors import load_extractor
 from ._garment_sets import CLASSES

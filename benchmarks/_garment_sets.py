@@ -12,8 +12,8 @@ from ..demo.judge import judge
 from ..demo.model import Checkpoint
 from ..demo.stock import generate
 from ..formats.library import save_concepts
-from ..kernels.chance import generator_for
 from ..kernels.concepts.concept import ConceptSet
+from ..kernels.rng import generator_for
 
 REPORTED = range(4)  # sets that nothing was tuned on
 CLASSES, PICTURES_EACH = 5, 5

@@ -4,14 +4,14 @@ from typing import Any
 
 import torch
 
-from ..kernels.chance import generator_for
-from ..kernels.concepts.backend import Backend
 from ..kernels.concepts.concept import Concept, Vectors
-from ..kernels.concepts.denoiser import Denoiser
-from ..kernels.concepts.examples import Examples
-from ..kernels.concepts.settings import Settings
-from ..kernels.concepts.starting import even_weights
-from ..kernels.concepts.training import Trainer
+from ..kernels.concepts.discovery.dataset import Examples
+from ..kernels.concepts.discovery.initialise import even_weights
+from ..kernels.concepts.discovery.settings import Settings
+from ..kernels.concepts.discovery.trainer import Trainer
+from ..kernels.diffusion.backend import Backend
+from ..kernels.diffusion.denoiser import Denoiser
+from ..kernels.rng import generator_for
 
 
 def random_concepts(backend: Backend, count: int, vectors: int = 1) -> list[Vectors]:

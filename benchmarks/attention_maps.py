@@ -11,11 +11,11 @@ from ..backends.resident import Resident
 from ..demo.garments import GARMENTS, unseen_set
 from ..demo.model import Checkpoint, load_checkpoint
 from ..demo.scenes import overlaps, peak_hits, scenes
+from ..kernels.concepts.analysis.maps import MapSettings, concept_maps, to_masks
 from ..kernels.concepts.concept import ConceptSet
-from ..kernels.concepts.discovery import discover
+from ..kernels.concepts.discovery.discover import discover
+from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.editing import subset
-from ..kernels.concepts.maps import MapSettings, concept_maps, to_masks
-from ..kernels.concepts.settings import Settings
 from ..kernels.heatmaps import resized
 from ..networks.extractors import load_extractor
 from ._timing import clock

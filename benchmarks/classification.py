@@ -22,18 +22,18 @@ from ..demo.judge import matched_accuracy
 from ..demo.model import Checkpoint, load_checkpoint
 from ..demo.scenes import word_concepts
 from ..formats.library import load_concepts
-from ..kernels.chance import generator_for
 from ..kernels.concepts.as_trained import prompts_for
-from ..kernels.concepts.classifier import classify
-from ..kernels.concepts.classifier_settings import ClassifierSettings
+from ..kernels.concepts.classification.classifier import classify
+from ..kernels.concepts.classification.predictions import NO_MATCH, Verdict
+from ..kernels.concepts.classification.settings import ClassifierSettings
 from ..kernels.concepts.concept import ConceptSet
-from ..kernels.concepts.denoiser import Denoiser
-from ..kernels.concepts.discovery import discover
-from ..kernels.concepts.noise import EVERY_LEVEL
-from ..kernels.concepts.settings import Settings
-from ..kernels.concepts.verdict import NO_MATCH, Verdict
+from ..kernels.concepts.discovery.discover import discover
+from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.weights import residual_grams
+from ..kernels.diffusion.denoiser import Denoiser
+from ..kernels.diffusion.noise import EVERY_LEVEL
 from ..kernels.features import extract
+from ..kernels.rng import generator_for
 from ..networks.extractors import load_extractor
 from ._garment_sets import CLASSES, PICTURES_EACH, REPORTED, class_set, garment_set
 from ._timing import clock

@@ -20,9 +20,9 @@ from ..demo.model import load_checkpoint
 from ..formats.concept_sets import set_files
 from ..formats.files import write_atomically
 from ..formats.snapshots import SnapshotFolder
-from ..kernels.concepts.metrics import divergences
-from ..kernels.concepts.result import Discovery
-from ..kernels.concepts.training import State
+from ..kernels.concepts.analysis.metrics import divergences
+from ..kernels.concepts.discovery.result import Discovery
+from ..kernels.concepts.discovery.trainer import State
 from ._discovery_methods import METHODS
 from ._discovery_report import plot, tables
 from ._garment_sets import CLASSES, REPORTED, drawn_garments, garment_set

@@ -20,14 +20,14 @@ from ..demo.judge import judge, matched_accuracy
 from ..demo.model import Checkpoint, load_checkpoint
 from ..demo.scenes import scenes
 from ..demo.stock import generate
-from ..kernels.chance import generator_for
 from ..kernels.concepts.as_trained import rival_groups
-from ..kernels.concepts.course import NoSnapshots
-from ..kernels.concepts.discovery import discover, sources_of, train
+from ..kernels.concepts.discovery.discover import discover, sources_of, train
+from ..kernels.concepts.discovery.initialise import seeds_of_parts
+from ..kernels.concepts.discovery.loop import NoSnapshots
+from ..kernels.concepts.discovery.result import Discovery
+from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.prompts import GENERIC_WORD
-from ..kernels.concepts.result import Discovery
-from ..kernels.concepts.settings import Settings
-from ..kernels.concepts.starting import seeds_of_parts
+from ..kernels.rng import generator_for
 from ._discovery_methods import dinov2
 from ._garment_sets import REPORTED, drawn_garments
 from ._grouped import matched_iou

@@ -14,7 +14,7 @@ from ..demo.families import random_checkpoint
 from ..demo.garments import GARMENTS, unseen_set
 from ..demo.model import load_checkpoint
 from ..demo.to_diffusers import to_diffusers
-from ..kernels.concepts.course import REGROUP_AT
+from ..kernels.concepts.discovery.loop import REGROUP_AT
 from ..nodes.discovery import DiscoverConcepts
 from ..nodes.sockets import to_image
 from ._discovery_methods import dinov2

@@ -17,9 +17,9 @@ from ..backends.diffusers.diffusion import DiffusersBackend
 from ..demo.families import random_checkpoint
 from ..demo.model import load_checkpoint
 from ..demo.to_diffusers import to_diffusers
-from ..kernels.concepts.backend import CheckedGradient
-from ..kernels.concepts.denoiser import cost
-from ..kernels.gradient_check import WrongGradient
+from ..kernels.diffusion.backend import CheckedGradient
+from ..kernels.diffusion.denoiser import cost
+from ..kernels.diffusion.gradient_check import WrongGradient
 from ._precision import DTYPES, usable
 
 MODELS = ("demo", "SD1", "SD2", "SDXL")

@@ -22,10 +22,10 @@ from ..backends.resident import Resident
 from ..demo.garments import GARMENTS, TINTS, unseen_set
 from ..demo.scenes import Scenes, scenes
 from ..kernels.concepts.concept import Role
-from ..kernels.concepts.examples import RAREST
+from ..kernels.concepts.discovery.dataset import RAREST
+from ..kernels.concepts.discovery.profiles import profiles
 from ..kernels.concepts.grouping import Grouping, find_parts, group_pictures
 from ..kernels.concepts.grouping.view import View
-from ..kernels.concepts.profiles import profiles
 from ..kernels.features import Extractor, extract
 from ..kernels.pictures import square
 from ..networks.extractors import DEFAULT, load_extractor

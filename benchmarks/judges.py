@@ -10,9 +10,9 @@ from ..demo.garments import GARMENTS, unseen_set
 from ..demo.training.clip import FOLDER as DEMO_CLIP
 from ..formats.picture_folders import list_pictures
 from ..formats.pictures import read_pictures
-from ..kernels.concepts.metrics import score
-from ..kernels.concepts.naming import starting_words
-from ..kernels.concepts.probe import subfolder
+from ..kernels.concepts.analysis.metrics import score
+from ..kernels.concepts.analysis.naming import starting_words
+from ..kernels.concepts.classification.probe import subfolder
 from ..networks.extractors import load_extractor
 from ..networks.extractors.words import nouns
 

@@ -15,16 +15,16 @@ from torch import Tensor
 from ..backends.comfy.diffusion import ComfyBackend
 from ..demo.model import load_checkpoint
 from ..kernels.concepts.as_trained import prompts_for, rival_groups
-from ..kernels.concepts.backend import Backend
-from ..kernels.concepts.course import REGROUP_AT, NoSnapshots
-from ..kernels.concepts.denoiser import Denoiser
-from ..kernels.concepts.discovery import sources_of, train
+from ..kernels.concepts.discovery.discover import sources_of, train
+from ..kernels.concepts.discovery.initialise import seeds_of
+from ..kernels.concepts.discovery.loop import REGROUP_AT, NoSnapshots
+from ..kernels.concepts.discovery.profiles import Profiler
+from ..kernels.concepts.discovery.regrouping import prior_from
+from ..kernels.concepts.discovery.scoring import Scorer
+from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.grouping import group_pictures
-from ..kernels.concepts.profiles import Profiler
-from ..kernels.concepts.regrouping import prior_from
-from ..kernels.concepts.scoring import Scorer
-from ..kernels.concepts.settings import Settings
-from ..kernels.concepts.starting import seeds_of
+from ..kernels.diffusion.backend import Backend
+from ..kernels.diffusion.denoiser import Denoiser
 from ..kernels.progress import unobserved
 from ..kernels.workers import ALONE
 from ._discovery_methods import dinov2

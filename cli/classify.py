@@ -17,10 +17,10 @@ from ..formats.library import load_concepts
 from ..formats.picture_folders import check_apart, list_pictures
 from ..formats.pictures import MAX_SIZE, read_pictures
 from ..kernels.concepts.as_trained import resolution_for
-from ..kernels.concepts.classifier import Classifier, Named
-from ..kernels.concepts.classifier_settings import HELP, ClassifierSettings
-from ..kernels.concepts.probe import check_probe, subfolder
-from ..kernels.concepts.verdict import Verdict
+from ..kernels.concepts.classification.classifier import Classifier, Named
+from ..kernels.concepts.classification.predictions import Verdict
+from ..kernels.concepts.classification.probe import check_probe, subfolder
+from ..kernels.concepts.classification.settings import HELP, ClassifierSettings
 from ..kernels.errors import UserError
 from ..sheets.labels import label_sheet
 from .model import add_model_options, find_place, load_backend

@@ -16,10 +16,10 @@ from ..formats.picture_folders import check_apart, list_pictures
 from ..formats.pictures import MAX_SIZE, read_pictures
 from ..formats.snapshots import SnapshotFolder
 from ..kernels.concepts.as_trained import resolution_for
-from ..kernels.concepts.discovery import discover
+from ..kernels.concepts.discovery.discover import discover
+from ..kernels.concepts.discovery.result import Discovery
+from ..kernels.concepts.discovery.settings import HELP, Find, Method, Settings
 from ..kernels.concepts.prompts import parse_words
-from ..kernels.concepts.result import Discovery
-from ..kernels.concepts.settings import HELP, Find, Method, Settings
 from ..networks.extractors import DEFAULT, load_extractor
 from ..sheets.discovery import discovery_sheet
 from .model import add_model_options, find_place, load_backend

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load, save
 
-from ..kernels.concepts.result import Discovery
+from ..kernels.concepts.discovery.result import Discovery
 from .concept_sets import assemble, set_header, set_tensors
 from .stores import Store
 

@@ -11,7 +11,7 @@ from typing import TextIO
 from PIL import Image
 from torch import Tensor
 
-from ..kernels.concepts.verdict import Sorting, Verdict
+from ..kernels.concepts.classification.predictions import Sorting, Verdict
 from ..kernels.errors import UserError
 from ..kernels.pictures import to_bytes
 from ..kernels.progress import Observer, Progress

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..kernels.concepts.verdict import Sorting, Verdict
+from ..kernels.concepts.classification.predictions import Sorting, Verdict
 from ..kernels.errors import UserError
 from ..kernels.identity import recognise, same_picture, signatures
 from ..kernels.pictures import thumbnail

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..backends.comfy.jobs import Job, running_node
-from ..kernels.concepts.and_syntax import check_prompts
+from ..kernels.concepts.composition.parser import check_prompts
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.editing import edit, listed_indices
 from ..kernels.concepts.renaming import IDENTITY, new_names, parse_renames

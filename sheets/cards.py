@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from ..kernels.concepts.as_trained import prompts_for, rival_groups
-from ..kernels.concepts.backend import Prompt
 from ..kernels.concepts.concept import ConceptSet
+from ..kernels.diffusion.backend import Prompt
 from .layout import TILE, tile
 
 PICTURES = 4  # on each card

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
 from ..kernels.concepts.concept import ConceptSet
-from ..kernels.concepts.result import Discovery
+from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.heatmaps import resized
 from .layout import (
     ACCENT,

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from PIL import Image
 from torch import Tensor
 
-from ..kernels.concepts.verdict import NO_MATCH, NOT_SURE, Verdict
+from ..kernels.concepts.classification.predictions import NO_MATCH, NOT_SURE, Verdict
 from .layout import GAP, TILE, captioned, column, flowed, grid, page, text, tile
 
 COLUMNS = 10

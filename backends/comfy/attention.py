@@ -9,7 +9,7 @@ import torch
 from comfy.ldm.modules.attention import CrossAttention, SpatialTransformer
 from torch import Tensor
 
-from ...kernels.concepts.backend import Prompt
+from ...kernels.diffusion.backend import Prompt
 from .diffusion import ComfyBackend
 from .text import tokenize
 

@@ -11,10 +11,10 @@ from typing import Any
 from comfy.sd import CLIP
 from torch import Tensor
 
-from ...kernels.concepts.and_syntax import parse_negative, parse_terms
-from ...kernels.concepts.backend import Prompt
-from ...kernels.concepts.composition import joined_after
+from ...kernels.concepts.composition.parser import parse_negative, parse_terms
+from ...kernels.concepts.composition.terms import joined_after
 from ...kernels.concepts.concept import ConceptSet
+from ...kernels.diffusion.backend import Prompt
 from .composed_sampling import BASE, TERM, sample_composed
 from .hook_carrier import carrying
 from .text import check_embedding, text_family, text_widths, tokenize

@@ -16,7 +16,7 @@ from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper
 from comfy.samplers import CFGGuider, get_area_and_mult
 from torch import Tensor
 
-from ...kernels.concepts.composition import ALL_STEPS, Term, compose
+from ...kernels.concepts.composition.terms import ALL_STEPS, Term, compose
 from ...kernels.errors import UserError
 from .hook_carrier import without_carriers
 

@@ -15,8 +15,8 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
 
-from ...kernels.concepts.backend import Conditioning, Prompt
 from ...kernels.concepts.concept import Family
+from ...kernels.diffusion.backend import Conditioning, Prompt
 from ...kernels.errors import UserError
 from ..base import (
     DISTILLED,

@@ -12,7 +12,7 @@ from diffusers.models.resnet import ResnetBlock2D
 from torch import Tensor, nn
 from transformers.models.clip.modeling_clip import CLIPEncoderLayer
 
-from ...kernels.concepts.backend import Conditioning, Prompt
+from ...kernels.diffusion.backend import Conditioning, Prompt
 from ...kernels.errors import UserError
 from ..base import (
     DISTILLED,

@@ -1,6 +1,6 @@
 """Concepts describe pictures best in the prompt and at the size that they were trained in."""
 
-from .backend import Prompt
+from ..diffusion.backend import Prompt
 from .concept import ConceptSet, rivals_among
 from .prompts import fill, templates_of
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from ..diffusion.backend import Prompt
 from ..errors import UserError
-from .backend import Prompt
 from .concept import Concept, Role, Vectors
 
 PLACE = "{}"

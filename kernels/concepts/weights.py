@@ -9,9 +9,9 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
+from ..diffusion.backend import Conditioning
+from ..diffusion.denoiser import Denoiser, add_noise
 from ..errors import UserError
-from .backend import Conditioning
-from .denoiser import Denoiser, add_noise
 
 NOT_FINITE = (
     "The model produced NaN or infinite values. In half precision this is usually an overflow: "

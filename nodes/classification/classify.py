@@ -9,8 +9,8 @@ from torch import Tensor
 from ...backends.comfy.diffusion import ComfyBackend
 from ...backends.comfy.progress import NodeProgress
 from ...kernels.concepts.as_trained import resolution_for
-from ...kernels.concepts.classifier import classify
-from ...kernels.concepts.classifier_settings import HELP, ClassifierSettings
+from ...kernels.concepts.classification.classifier import classify
+from ...kernels.concepts.classification.settings import HELP, ClassifierSettings
 from ...kernels.concepts.concept import ConceptSet
 from ...sheets.labels import label_sheet
 from ..preflight import check_later_nodes

@@ -6,7 +6,7 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ...backends.comfy.progress import NodeProgress
-from ...kernels.concepts.metrics import evaluate
+from ...kernels.concepts.analysis.metrics import evaluate
 from ...kernels.concepts.prompts import parse_words
 from ...kernels.features import Extractor, Loadable
 from ..grouping.finding import feature_store

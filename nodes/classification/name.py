@@ -6,8 +6,8 @@ from dataclasses import asdict
 from comfy_api.latest import io
 
 from ...backends.comfy.progress import NodeProgress
+from ...kernels.concepts.analysis.naming import name_concepts, suggest_names
 from ...kernels.concepts.concept import ConceptSet
-from ...kernels.concepts.naming import name_concepts, suggest_names
 from ...kernels.concepts.prompts import parse_words
 from ...kernels.features import Extractor, Loadable
 from ..grouping.finding import feature_store

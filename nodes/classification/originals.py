@@ -9,7 +9,7 @@ from ...backends.comfy.folders import picture_roots
 from ...backends.comfy.jobs import Job, running_node
 from ...formats.originals import check_originals, find_originals
 from ...formats.picture_folders import find_folder
-from ...kernels.concepts.verdict import Sorting
+from ...kernels.concepts.classification.predictions import Sorting
 from ...kernels.pictures import picture_names
 from ...kernels.progress import Observer
 from ..preflight import blaming

@@ -8,8 +8,8 @@ from ...backends.comfy.progress import NodeProgress
 from ...formats.files import safe_name
 from ...formats.labels import TABLE, save_labels
 from ...formats.picture_folders import list_pictures
-from ...kernels.concepts.classifier_settings import HELP
-from ...kernels.concepts.verdict import Sorting
+from ...kernels.concepts.classification.predictions import Sorting
+from ...kernels.concepts.classification.settings import HELP
 from ..saving import SavingNode, check_name
 from ..sockets import CATEGORY, to_image, validated
 from .originals import originals_folder, retouched_from

@@ -6,7 +6,7 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ...backends.comfy.composed_conditioning import encode_composition
-from ...kernels.concepts.and_syntax import check_syntax
+from ...kernels.concepts.composition.parser import check_syntax
 from ...kernels.concepts.concept import ConceptSet
 from ..sockets import CATEGORY, Concepts, validated
 

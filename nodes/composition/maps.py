@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ...backends.comfy.attention import ComfyAttentionBackend
 from ...backends.comfy.progress import NodeProgress
+from ...kernels.concepts.analysis.maps import OWN_STEPS, MapSettings, Method, concept_maps, to_masks
 from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.concept import ConceptSet
 from ...kernels.concepts.editing import listed_indices
-from ...kernels.concepts.maps import OWN_STEPS, MapSettings, Method, concept_maps, to_masks
 from ...kernels.progress import Progress
 from ...sheets.overlays import at_full_size, check_room, maps_sheet
 from ..sockets import (

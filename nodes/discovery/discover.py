@@ -16,9 +16,9 @@ from ...formats.finished_runs import ResultFolder
 from ...formats.snapshots import SnapshotFolder
 from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.concept import ConceptSet, numbered_name
-from ...kernels.concepts.discovery import discover
+from ...kernels.concepts.discovery.discover import discover
+from ...kernels.concepts.discovery.settings import HELP, MOST, Find, Method, Settings
 from ...kernels.concepts.prompts import parse_templates, parse_words
-from ...kernels.concepts.settings import HELP, MOST, Find, Method, Settings
 from ...kernels.features import Extractor
 from ...kernels.limits import CONCEPTS
 from ...kernels.pictures import uncropped

@@ -12,14 +12,18 @@ from concept_discovery.demo.families import TINY_WIDTHS, random_checkpoint
 from concept_discovery.demo.garments import GARMENTS, TINTS
 from concept_discovery.demo.scenes import scenes
 from concept_discovery.formats.library import load_concepts
-from concept_discovery.kernels.concepts import classifier
-from concept_discovery.kernels.concepts.classifier import Classifier, Named, classify
-from concept_discovery.kernels.concepts.classifier_settings import ClassifierSettings
+from concept_discovery.kernels.concepts.classification import classifier
+from concept_discovery.kernels.concepts.classification.classifier import Classifier, Named, classify
+from concept_discovery.kernels.concepts.classification.predictions import NO_MATCH, NOT_SURE
+from concept_discovery.kernels.concepts.classification.sequential_test import (
+    FIRST_ROUND,
+    Contest,
+    shared_draws,
+)
+from concept_discovery.kernels.concepts.classification.settings import ClassifierSettings
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
-from concept_discovery.kernels.concepts.contest import FIRST_ROUND, Contest, shared_draws
-from concept_discovery.kernels.concepts.denoiser import sigma_at
 from concept_discovery.kernels.concepts.editing import merge, renamed
-from concept_discovery.kernels.concepts.verdict import NO_MATCH, NOT_SURE
+from concept_discovery.kernels.diffusion.denoiser import sigma_at
 from concept_discovery.kernels.errors import UserError
 
 THREE = ("trousers", "sneaker", "bag")

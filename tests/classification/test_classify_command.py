@@ -12,8 +12,8 @@ from concept_discovery.demo.to_diffusers import to_diffusers
 from concept_discovery.formats.library import save_concepts
 from concept_discovery.formats.picture_folders import list_pictures
 from concept_discovery.formats.pictures import read_pictures
-from concept_discovery.kernels.concepts.classifier import classify
-from concept_discovery.kernels.concepts.classifier_settings import ClassifierSettings
+from concept_discovery.kernels.concepts.classification.classifier import classify
+from concept_discovery.kernels.concepts.classification.settings import ClassifierSettings
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 
 

@@ -9,9 +9,9 @@ from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.demo.model import load_checkpoint
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
-from concept_discovery.kernels.concepts.classifier import classify
-from concept_discovery.kernels.concepts.classifier_settings import ClassifierSettings
-from concept_discovery.kernels.concepts.metrics import evaluate
+from concept_discovery.kernels.concepts.analysis.metrics import evaluate
+from concept_discovery.kernels.concepts.classification.classifier import classify
+from concept_discovery.kernels.concepts.classification.settings import ClassifierSettings
 from concept_discovery.networks.extractors import load_extractor
 
 PICTURES = list(torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(0)))

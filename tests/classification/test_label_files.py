@@ -20,7 +20,7 @@ from concept_discovery.formats.labels import (
 )
 from concept_discovery.formats.originals import find_originals
 from concept_discovery.formats.pictures import read_pictures
-from concept_discovery.kernels.concepts.verdict import Sorting, Verdict
+from concept_discovery.kernels.concepts.classification.predictions import Sorting, Verdict
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.progress import unobserved
 from concept_discovery.sheets.labels import label_sheet

@@ -12,7 +12,7 @@ from concept_discovery.backends.resident import Resident
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
 from concept_discovery.formats.picture_folders import list_pictures
 from concept_discovery.formats.pictures import read_pictures
-from concept_discovery.kernels.concepts.metrics import divergences, diversity, evaluate
+from concept_discovery.kernels.concepts.analysis.metrics import divergences, diversity, evaluate
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.networks.extractors import load_extractor
 from concept_discovery.networks.extractors.imagenet import imagenet_index

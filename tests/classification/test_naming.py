@@ -7,13 +7,13 @@ from concept_discovery.backends.resident import Resident
 from concept_discovery.demo.garments import GARMENTS, TINTS
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
 from concept_discovery.formats.library import load_concepts, save_concepts
-from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
-from concept_discovery.kernels.concepts.editing import edit
-from concept_discovery.kernels.concepts.naming import (
+from concept_discovery.kernels.concepts.analysis.naming import (
     name_concepts,
     starting_words,
     suggest_names,
 )
+from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
+from concept_discovery.kernels.concepts.editing import edit
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.pictures import thumbnail
 from concept_discovery.networks.extractors import load_extractor

@@ -2,7 +2,7 @@
 
 import torch
 
-from concept_discovery.kernels.concepts.and_syntax import parse_terms
+from concept_discovery.kernels.concepts.composition.parser import parse_terms
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 
 NAMES = ("c1", "c2", "salt AND pepper", "16:9 (wide)", "麦田")

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prompt_reading import CONCEPTS, MASKS, NAMES, read, spelled
 
-from concept_discovery.kernels.concepts.and_syntax import (
+from concept_discovery.kernels.concepts.composition.parser import (
     CHARACTERS,
     TERMS,
     parse_negative,

@@ -7,7 +7,7 @@ from concept_discovery.backends.comfy.attention import ComfyAttentionBackend
 from concept_discovery.backends.comfy.composed_conditioning import encode_composition
 from concept_discovery.demo.model import load_checkpoint
 from concept_discovery.demo.stock import generate
-from concept_discovery.kernels.concepts.maps import MapSettings, concept_maps
+from concept_discovery.kernels.concepts.analysis.maps import MapSettings, concept_maps
 
 
 def test_sampling_and_both_kinds_of_map(demo, word_concepts):

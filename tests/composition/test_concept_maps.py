@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from concept_discovery.backends.comfy.attention import ComfyAttentionBackend
 from concept_discovery.demo import scenes
 from concept_discovery.demo.stock import generate
+from concept_discovery.kernels.concepts.analysis.maps import MapSettings, concept_maps, scaled
 from concept_discovery.kernels.concepts.concept import ConceptSet
-from concept_discovery.kernels.concepts.maps import MapSettings, concept_maps, scaled
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.heatmaps import edge_aware
 from concept_discovery.nodes.composition.maps import ConceptAttentionMaps

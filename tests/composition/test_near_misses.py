@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from prompt_reading import CONCEPTS, MASKS, read, set_of, spelled
 
-from concept_discovery.kernels.concepts.and_syntax import (
+from concept_discovery.kernels.concepts.composition.parser import (
     check_prompts,
     check_syntax,
     parse_negative,

@@ -5,8 +5,8 @@ from concept_discovery.backends.resident import Resident
 from concept_discovery.demo.host import PACK
 from concept_discovery.formats.picture_folders import list_pictures
 from concept_discovery.formats.pictures import read_pictures
-from concept_discovery.kernels.concepts.discovery import discover
-from concept_discovery.kernels.concepts.settings import Settings
+from concept_discovery.kernels.concepts.discovery.discover import discover
+from concept_discovery.kernels.concepts.discovery.settings import Settings
 from concept_discovery.networks.extractors import load_extractor
 
 

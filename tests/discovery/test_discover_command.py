@@ -25,7 +25,7 @@ from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.host import PACK
 from concept_discovery.demo.to_diffusers import save_layout, to_diffusers
 from concept_discovery.formats.library import load_concepts
-from concept_discovery.kernels.concepts.training import Trainer
+from concept_discovery.kernels.concepts.discovery.trainer import Trainer
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.workers import Workers
 from concept_discovery.nodes.discovery import LoadConcepts
@@ -36,7 +36,7 @@ KILLED_IN_THE_THIRD_STEP = """
 import os, sys
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from concept_discovery.cli import main
-from concept_discovery.kernels.concepts import course
+from concept_discovery.kernels.concepts.discovery import loop as course
 
 course.SNAPSHOT_SECONDS, fates = 0, iter([False, False, True])
 register_optimizer_step_post_hook(lambda *_: next(fates) and os._exit(9))

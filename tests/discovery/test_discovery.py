@@ -13,7 +13,7 @@ from concept_discovery.demo.model import UNET, load_checkpoint
 from concept_discovery.demo.stock import generate
 from concept_discovery.formats.snapshots import SnapshotFolder
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
-from concept_discovery.kernels.concepts.settings import FAST
+from concept_discovery.kernels.concepts.discovery.settings import FAST
 from concept_discovery.kernels.errors import UserError
 
 METHODS = ["fast", "paper"]

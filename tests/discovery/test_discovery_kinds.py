@@ -12,20 +12,27 @@ from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.benchmarks._garment_sets import drawn_garments
 from concept_discovery.demo.garments import GARMENTS
 from concept_discovery.demo.scenes import scenes, word_concepts
-from concept_discovery.kernels.chance import generator_for
-from concept_discovery.kernels.concepts import course, regrouping
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
-from concept_discovery.kernels.concepts.discovery import sources_of, train
+from concept_discovery.kernels.concepts.discovery import loop as course
+from concept_discovery.kernels.concepts.discovery import regrouping
+from concept_discovery.kernels.concepts.discovery.dataset import (
+    BACKDROP,
+    RAREST,
+    Examples,
+    Frame,
+    cut_outs,
+)
+from concept_discovery.kernels.concepts.discovery.discover import sources_of, train
+from concept_discovery.kernels.concepts.discovery.initialise import Seeds, continuing, seeds_of
+from concept_discovery.kernels.concepts.discovery.regrouping import best_weights, regrouped
+from concept_discovery.kernels.concepts.discovery.settings import Settings
 from concept_discovery.kernels.concepts.editing import subset
-from concept_discovery.kernels.concepts.examples import BACKDROP, RAREST, Examples, Frame, cut_outs
 from concept_discovery.kernels.concepts.grouping import Grouping
 from concept_discovery.kernels.concepts.prompts import parse_words
-from concept_discovery.kernels.concepts.regrouping import best_weights, regrouped
-from concept_discovery.kernels.concepts.settings import Settings
-from concept_discovery.kernels.concepts.starting import Seeds, continuing, seeds_of
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.pictures import square, uncropped
 from concept_discovery.kernels.progress import unobserved
+from concept_discovery.kernels.rng import generator_for
 from concept_discovery.sheets.discovery import discovery_sheet
 
 NAMES = ["trousers", "bag"]

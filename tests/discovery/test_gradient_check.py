@@ -22,10 +22,10 @@ from concept_discovery.benchmarks._precision import DTYPES, usable
 from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.to_diffusers import to_diffusers
-from concept_discovery.kernels.concepts.denoiser import cost
-from concept_discovery.kernels.concepts.settings import FAST
+from concept_discovery.kernels.concepts.discovery.settings import FAST
+from concept_discovery.kernels.diffusion.denoiser import cost
+from concept_discovery.kernels.diffusion.gradient_check import GradientCheck, WrongGradient
 from concept_discovery.kernels.errors import UserError
-from concept_discovery.kernels.gradient_check import GradientCheck, WrongGradient
 
 checkpoint_of = cache(random_checkpoint)
 

@@ -17,11 +17,13 @@ from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.to_diffusers import to_diffusers
 from concept_discovery.formats.finished_runs import ResultFolder
-from concept_discovery.kernels.concepts import contest, maps, profiles, scoring
-from concept_discovery.kernels.concepts.backend import Sampling
-from concept_discovery.kernels.concepts.denoiser import Denoiser, sigma_at
-from concept_discovery.kernels.concepts.sampling import sample
-from concept_discovery.kernels.concepts.settings import FAST, PAPER, Settings
+from concept_discovery.kernels.concepts.analysis import maps
+from concept_discovery.kernels.concepts.classification import sequential_test as contest
+from concept_discovery.kernels.concepts.discovery import profiles, scoring
+from concept_discovery.kernels.concepts.discovery.settings import FAST, PAPER, Settings
+from concept_discovery.kernels.diffusion.backend import Sampling
+from concept_discovery.kernels.diffusion.denoiser import Denoiser, sigma_at
+from concept_discovery.kernels.diffusion.sampling import sample
 from concept_discovery.kernels.errors import UserError
 
 # Each range, and the part of Stable Diffusion's timesteps that the published figures were made on.

@@ -9,9 +9,9 @@ from scipy.optimize import minimize
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.benchmarks._steps import random_trainer
-from concept_discovery.kernels.concepts.course import has_converged
+from concept_discovery.kernels.concepts.discovery.loop import has_converged
+from concept_discovery.kernels.concepts.discovery.trainer import Trainer, onto_simplex
 from concept_discovery.kernels.concepts.editing import merge
-from concept_discovery.kernels.concepts.training import Trainer, onto_simplex
 from concept_discovery.kernels.concepts.weights import residual_grams, solve_weights
 
 RECIPES = [{}, {"method": "paper"}, {"method": "paper", "sum_to_one": True}]

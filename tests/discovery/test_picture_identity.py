@@ -12,9 +12,9 @@ from torchvision.transforms.functional import to_pil_image
 from concept_discovery.demo.host import PACK
 from concept_discovery.formats.pictures import read_pictures
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
+from concept_discovery.kernels.concepts.discovery.initialise import continuing
+from concept_discovery.kernels.concepts.discovery.settings import Settings
 from concept_discovery.kernels.concepts.editing import merge, subset
-from concept_discovery.kernels.concepts.settings import Settings
-from concept_discovery.kernels.concepts.starting import continuing
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.identity import count_different, recognise, signatures
 from concept_discovery.kernels.pictures import thumbnail

@@ -15,11 +15,12 @@ from concept_discovery.benchmarks._grouped import rightly_grouped
 from concept_discovery.demo.model import load_checkpoint
 from concept_discovery.demo.scenes import scenes
 from concept_discovery.formats.snapshots import SnapshotFolder
-from concept_discovery.kernels.chance import generator_for
-from concept_discovery.kernels.concepts import profiles, starting
-from concept_discovery.kernels.concepts.course import NoSnapshots
+from concept_discovery.kernels.concepts.discovery import initialise as starting
+from concept_discovery.kernels.concepts.discovery import profiles
+from concept_discovery.kernels.concepts.discovery.loop import NoSnapshots
 from concept_discovery.kernels.concepts.grouping import opinion
 from concept_discovery.kernels.progress import unobserved
+from concept_discovery.kernels.rng import generator_for
 from concept_discovery.networks.extractors import load_extractor
 
 STAGES = ["Sketching the pictures", profiles.COMPARING, "Training"]

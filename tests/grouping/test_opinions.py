@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from concept_discovery.benchmarks._grouped import rightly_grouped
-from concept_discovery.kernels.chance import generator_for
 from concept_discovery.kernels.concepts.grouping.opinion import reconsidered
 from concept_discovery.kernels.concepts.grouping.view import View
+from concept_discovery.kernels.rng import generator_for
 
 
 def around(centres, labels, spread, seed=0):

@@ -1,0 +1,183 @@
+"""Where each concept lives in a picture (figures 4 and 5)."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, count, pairwise
+from typing import Literal, Protocol, get_args
+
+import torch
+from torch import Tensor
+
+from ...diffusion.backend import Backend, Conditioning, Prompt
+from ...diffusion.denoiser import Denoiser, add_noise, sigma_at
+from ...diffusion.noise import EVERY_LEVEL, NoiseRange
+from ...errors import UserError
+from ...heatmaps import edge_aware, resized, size_with_area
+from ...progress import Observer, Progress, unobserved
+from ...rng import generator_for
+from ..as_trained import prompts_for, rival_groups
+from ..concept import ConceptSet
+from ..weights import NOT_FINITE
+
+Method = Literal["denoising", "attention"]
+
+OWN_STEPS = {"denoising": 8, "attention": 50}
+LEVELS = NoiseRange(-0.63, -4.24)  # where the denoiser needs the prompt to tell what is there
+FAINTEST = 0.5  # a map is scaled by its own peak, or by this share of its rivals' if greater
+
+
+@dataclass(frozen=True)
+class MapSettings:
+    method: Method = "denoising"
+    steps: int = 0  # 0 is the method's own
+    smoothing: float = 0.15  # a share of the picture's side
+    threshold: float = 0.4
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.method not in get_args(Method):
+            raise UserError(f"`method` must be one of: {', '.join(get_args(Method))}.")
+
+
+class AttentionBackend(Backend, Protocol):
+    def concept_places(self, prompt: Prompt) -> Tensor:
+        """bool [T]: which of the prompt's tokens are concept vectors."""
+
+    def recording(self, record: Callable[[Tensor], None]) -> AbstractContextManager[None]:
+        """Meanwhile each cross-attention layer reports its mean over heads, [B, T, h, w]."""
+
+
+def concept_maps(
+    backend: AttentionBackend,
+    concepts: ConceptSet,
+    pictures: Sequence[Tensor],
+    settings: MapSettings,
+    shown: Sequence[int] | None = None,
+    observe: Observer = unobserved,
+) -> list[Tensor]:
+    """For each picture, small maps [K, h, w] in [0, 1] that cover all of it.
+
+    `shown` chooses and orders the concepts. It does not change their maps.
+    """
+    concepts.check_fits(backend.family, backend.widths)
+    backend.check_memory(gradients=False)
+    shown = range(len(concepts.concepts)) if shown is None else shown
+    apart = settings.method == "attention"  # its maps do not depend on each other
+    groups = [list(shown)] if apart else [g for g in rival_groups(concepts) if set(g) & set(shown)]
+    order = [list(chain(*groups)).index(index) for index in shown]
+    latents = _encode(backend, pictures, observe)
+
+    steps, maps, done = settings.steps or OWN_STEPS[settings.method], [], count(1)
+
+    def report() -> None:
+        observe(Progress("Locating", next(done), len(pictures) * len(groups) * steps))
+
+    with backend.loaded(gradients=False):
+        prompts = prompts_for(concepts)
+        locators = [_locator(backend, [prompts[k] for k in group], settings) for group in groups]
+        for picture, latent in zip(pictures, latents, strict=True):
+            raw = torch.cat([locate(latent, steps, report).cpu() for locate in locators])
+            if not raw.isfinite().all():
+                raise UserError(NOT_FINITE)
+            smooth = edge_aware(raw, picture.float().cpu(), settings.smoothing)
+            by_group = smooth.split([len(group) for group in groups])
+            maps.append(torch.cat([scaled(each, apart) for each in by_group])[order])
+    return maps
+
+
+def _encode(backend: Backend, pictures: Sequence[Tensor], observe: Observer) -> list[Tensor]:
+    """A latent [1, C, h, w] of each whole picture, with the area of the model's square."""
+    latents: list[Tensor] = []
+    for picture in pictures:
+        observe(Progress("Encoding", len(latents), len(pictures)))
+        size = size_with_area(picture, backend.resolution**2, multiple=8)
+        latents.append(backend.encode_pictures(resized(picture.float(), size)[None]))
+    return latents
+
+
+def _locator(
+    backend: AttentionBackend, prompts: Sequence[Prompt], settings: MapSettings
+) -> Callable[[Tensor, int, Callable[[], None]], Tensor]:
+    """One of the two methods below, ready for these concepts."""
+    if settings.method == "attention":
+        places = torch.stack([backend.concept_places(prompt) for prompt in prompts])
+        conditioning = backend.encode_prompts(prompts)
+        return partial(inversion_attention, backend, conditioning, places.to(backend.device))
+    without_concept = [part for part in prompts[0] if isinstance(part, str)]
+    conditioning = backend.encode_prompts([*prompts, without_concept])
+    return partial(denoising_gain, backend, conditioning, settings.seed)
+
+
+def denoising_gain(
+    backend: Backend,
+    conditioning: Conditioning,
+    seed: int,
+    latent: Tensor,
+    steps: int,
+    report: Callable[[], None],
+) -> Tensor:
+    """How much less error each concept leaves at each place than the average prompt: [K, h, w].
+
+    This is the loss that concepts are trained on, before its mean over the picture. The last row of
+    the conditioning is the prompt without a concept.
+    """
+    prompts = torch.arange(len(next(iter(conditioning.values()))))
+    generator, total = generator_for("maps", seed), torch.zeros(())
+    for level in LEVELS.draw(steps, generator):
+        noise = torch.randn(latent.shape, generator=generator)
+        noised = add_noise(backend, latent, noise, level[None])[torch.zeros_like(prompts)]
+        predicted = Denoiser(backend).predict(noised.noisy, noised.sigma, conditioning, prompts)
+        errors = (predicted - noised.noise).square().mean(1)
+        gain = (errors.mean(0) - errors)[:-1]
+        total = total + gain / gain.norm().clamp(min=1e-12)  # every noise level counts alike
+        report()
+    return total.relu()
+
+
+def inversion_attention(
+    backend: AttentionBackend,
+    conditioning: Conditioning,
+    places: Tensor,
+    latent: Tensor,
+    steps: int,
+    report: Callable[[], None],
+) -> Tensor:
+    """The paper's DAAM: attention to each concept's tokens along its DDIM inversion, [K, h, w]."""
+    denoiser = Denoiser(backend)
+
+    def attend(x: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
+        """The noise [K, C, h, w] and the attention summed over layers [K, h, w]."""
+        noise, attention = torch.zeros_like(x), torch.zeros_like(x[:, 0])
+
+        def record(rows: Tensor, layer: Tensor) -> None:
+            own = torch.einsum("bthw,bt->bhw", layer, places[rows].to(layer))
+            attention[rows] += resized(own, x.shape[-2:])
+
+        for rows in torch.arange(len(x)).split(backend.passes_at_once):
+            with backend.recording(partial(record, rows)):
+                noise[rows] = denoiser.trace(x[rows], sigma.expand(len(rows)), conditioning, rows)
+        return noise, attention
+
+    sigmas = sigma_at(backend, EVERY_LEVEL.at(torch.linspace(0, 1, steps + 1))).to(backend.device)
+    x = latent.to(backend.device).repeat(len(places), 1, 1, 1)
+    total = torch.zeros_like(x[:, 0])
+    for sigma, following in pairwise(sigmas):
+        noise, attention = backend.within_memory(partial(attend, x, sigma))
+        x, total = x + (following - sigma) * noise, total + attention
+        report()
+    return total
+
+
+def scaled(maps: Tensor, apart: bool) -> Tensor:
+    """[K, h, w] to [0, 1]. A concept much fainter than the others stays faint, unless `apart`."""
+    maps = maps - maps.amin((1, 2), keepdim=True)
+    peaks = maps.amax((1, 2), keepdim=True)
+    peaks = peaks if apart else peaks.clamp(min=FAINTEST * peaks.max())
+    return torch.where(peaks > 0, maps / peaks, 0)
+
+
+def to_masks(maps: Tensor, threshold: float) -> Tensor:
+    """1 where a map reaches the threshold and 0 elsewhere. A threshold of 0 keeps it soft."""
+    return (maps >= threshold).float() if threshold else maps

@@ -1,0 +1,1 @@
+"""Label pictures by the concepts that explain them."""

@@ -1,0 +1,1 @@
+"""Concepts and text joined by AND."""

@@ -1,0 +1,1 @@
+"""From groups of pictures to trained concepts."""

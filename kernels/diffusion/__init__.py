@@ -1,0 +1,1 @@
+"""A latent diffusion model as the maths sees it. Nothing here knows of concepts."""

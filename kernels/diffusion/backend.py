@@ -1,0 +1,96 @@
+"""What the maths needs of a text-to-image diffusion model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..concepts.concept import Family, Vectors
+
+T = TypeVar("T")
+
+Prompt = Sequence[str | Vectors]  # text with concept vectors in it
+Conditioning = Mapping[str, Tensor]  # opaque, but every tensor has one row for each prompt
+
+
+@dataclass(frozen=True)
+class Sampling:
+    steps: int
+    cfg: float  # classifier-free guidance, of which 1 is none
+
+
+@dataclass(frozen=True)
+class CheckedGradient:
+    """The greatest mismatch with finite differences and their greatest noise, as shares."""
+
+    mismatch: float
+    noise: float
+    forward: int  # passes of the denoiser that the check took
+    backward: int
+
+
+class Backend(Protocol):
+    """A latent diffusion model at one resolution.
+
+    Its latents have about unit variance, and a noisy one is `latent + sigma * noise`.
+    """
+
+    family: Family
+    resolution: int
+    device: torch.device
+    sigmas: Tensor  # the training schedule, from least to most noise
+    sampling: Sampling  # what suits it, as far as that can be told
+
+    @property
+    def latent_shape(self) -> tuple[int, ...]:
+        """C, H and W."""
+
+    @property
+    def widths(self) -> Mapping[str, int]:
+        """Of each text encoder's vectors."""
+
+    @property
+    def passes_at_once(self) -> int:
+        """How many denoiser passes fit in memory together."""
+
+    def encode_pictures(self, pictures: Tensor) -> Tensor:
+        """[B, 3, S, S] in [0, 1] to latents on the CPU. Not for use inside `loaded`."""
+
+    def decode_latents(self, latents: Tensor) -> Tensor:
+        """Latents to [B, 3, S, S] in [0, 1] on the CPU. Not for use inside `loaded`."""
+
+    def check_memory(self, gradients: bool) -> None:
+        """Without loading them, refuse weights that cannot fit or cannot do the work."""
+
+    def loaded(self, gradients: bool) -> AbstractContextManager[None]:
+        """Hold the denoiser and the text encoders ready for the methods below.
+
+        The first time, it measures what a pass takes, and refuses a resolution that cannot fit.
+        """
+
+    def check_gradient(self, seed: int = 0) -> CheckedGradient:
+        """Refuse a model whose gradient is wrong, naming the cause. Use it inside `loaded`."""
+
+    def fingerprint(self) -> str:
+        """Differs between models that would train differently, and outlasts a restart.
+
+        It loads nothing onto the device.
+        """
+
+    def word_vectors(self, word: str) -> Vectors:
+        """The vocabulary's own vectors for a word."""
+
+    def token_norms(self) -> Mapping[str, float]:
+        """The median length of each text encoder's token vectors."""
+
+    def encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
+        """Gradients reach the vectors in the prompts."""
+
+    def predict_noise(self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
+        """One pass for each row: [B, C, H, W] and [B] to float32 [B, C, H, W]."""
+
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Run `work`. If memory runs out, lower `passes_at_once` and run it again."""
