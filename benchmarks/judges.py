@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 
 from ..backends.resident import Resident
 from ..demo.garments import GARMENTS, unseen_set
@@ -11,10 +12,10 @@ from ..demo.training.clip import FOLDER as DEMO_CLIP
 from ..formats.picture_folders import list_pictures
 from ..formats.pictures import read_pictures
 from ..kernels.concepts.metrics import score
-from ..kernels.concepts.naming import starting_words
 from ..kernels.concepts.probe import subfolder
+from ..kernels.features import extract
+from ..kernels.grouping.vocabulary import read_vocabulary
 from ..networks.extractors import load_extractor
-from ..networks.extractors.words import nouns
 
 GROUP = 5  # pictures
 IMAGENETTE = ("tench", "english_springer", "church", "golf_ball", "parachute")
@@ -22,11 +23,13 @@ IMAGENETTE = ("tench", "english_springer", "church", "golf_ball", "parachute")
 
 def naming() -> None:
     clip, right = Resident(load_extractor("open_clip/demo-clip", roots=[DEMO_CLIP.parent])), []
+    words, vectors = read_vocabulary(clip, "subject")
     for seed in range(10, 30):
         drawn = unseen_set(GARMENTS, GROUP, seed)
-        words = starting_words(clip, list(drawn.pictures), drawn.garments) or []
-        right += [word == garment for word, garment in zip(words, GARMENTS, strict=True)]
-    print(f"{sum(right)} of {len(right)} groups of {GROUP} named rightly from {len(nouns())} words")
+        centres = F.one_hot(drawn.garments).T.float() @ extract(clip, list(drawn.pictures))
+        nearest = (centres @ vectors.T).argmax(1)
+        right += [words[n] == garment for n, garment in zip(nearest, GARMENTS, strict=True)]
+    print(f"{sum(right)} of {len(right)} groups of {GROUP} named rightly from {len(words)} words")
 
 
 def threshold(folder: Path) -> None:

@@ -20,6 +20,7 @@ STAND_INS = {
     ("folder", "faces"): "garments",
     ("folder", "generated"): "garments",
     ("originals", "pictures"): "garments",
+    ("ignore_colour", "False"): True,  # each kind of garment comes in every tint
     ("gan_name", "ffhq.pkl"): "dcgan_garments.pth",
     ("extractor", "timm/resnet18.a1_in1k"): "pixels",
     ("extractor", "timm/resnet50.tv_in1k"): DEMO_CLIP,

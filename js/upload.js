@@ -49,7 +49,9 @@ export function addUpload(node) {
     node.onDragDrop(event);
   };
 
-  addPanel(node, "upload", panel, { getMinHeight: () => HEIGHT, getMaxHeight: () => HEIGHT });
+  // Nodes 2.0 stretches every widget that has a `computeLayoutSize`, whatever its greatest height.
+  const fixed = { computeLayoutSize: undefined, computeSize: () => [0, HEIGHT] };
+  Object.assign(addPanel(node, "upload", panel), fixed);
   node.setSize([node.size[0], node.computeSize()[1]]);
 }
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -71,8 +70,8 @@ def _shown(groups: Groups, group: int, digests: Sequence[str]) -> list[int]:
 def _view(picture: Tensor, mask: Tensor | None) -> Tensor:
     """All of a picture, or of a part with the rest in grey, as a square."""
     if mask is not None:
-        inside = resized(mask[None] / mask.max(), *picture.shape[1:])
-        rows, columns = (inside[0] > 0).nonzero().T
-        picture = torch.lerp(torch.tensor(0.5), picture.float(), inside)
+        cover = resized(mask[None].float(), *picture.shape[1:])[0]
+        rows, columns = (inside := cover >= cover.max() / 2).nonzero().T
+        picture = picture.where(inside, 0.5)
         picture = picture[:, rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
     return resized(picture.float(), *[min(picture.shape[1:])] * 2)

@@ -6,6 +6,7 @@ from concept_discovery.demo.examples import on_the_demo
 
 FEW_STEPS = {
     "DiscoverConcepts": {"steps": 2, "samples": 1, "features": ["100", 0]},
+    "ConceptGroups": {"features": ["100", 0]},
     "KSampler": {"steps": 2},
     "ConceptAttentionMaps": {"steps": 1},
     "ConceptClassifier": {"max_draws": 1},
