@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,7 @@ from ..formats.picture_folders import list_pictures
 from ..formats.pictures import read_pictures
 from ..kernels.concepts.analysis.metrics import score
 from ..kernels.concepts.classification.probe import subfolder
-from ..kernels.features import extract
+from ..kernels.features import Loadable, TextReader, extract
 from ..kernels.grouping.vocabulary import read_vocabulary
 from ..networks.extractors import load_extractor
 
@@ -23,7 +24,7 @@ IMAGENETTE = ("tench", "english_springer", "church", "golf_ball", "parachute")
 
 def naming() -> None:
     clip, right = Resident(load_extractor("open_clip/demo-clip", roots=[DEMO_CLIP.parent])), []
-    words, vectors = read_vocabulary(clip, "subject")
+    words, vectors = read_vocabulary(cast(Loadable[TextReader], clip), "subject")
     for seed in range(10, 30):
         drawn = unseen_set(GARMENTS, GROUP, seed)
         centres = F.one_hot(drawn.garments).T.float() @ extract(clip, list(drawn.pictures))
