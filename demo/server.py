@@ -101,7 +101,8 @@ def running_server(
         port = probe.getsockname()[1]
     command, log = prepare(data, port, packs), data / "server.log"
     with log.open("ab") as output:
-        env = os.environ | {"PYTHONIOENCODING": "utf-8"}
+        # The demo model knows few of the words that a downloaded CLIP would suggest.
+        env = {"CONCEPT_DISCOVERY_READER": "none", **os.environ, "PYTHONIOENCODING": "utf-8"}
         process = subprocess.Popen(command, cwd=cwd or data, env=env, stdout=output, stderr=output)
     server = Server(f"http://127.0.0.1:{port}", data, process)
     try:

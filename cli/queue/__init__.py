@@ -39,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     named: dict[str, Any] = many | {"action": "append"}
     group.add_argument(
-        "--folders", metavar="DIR", help="Folders to upload, for Load Image Folder.", **many
+        "--folders", metavar="DIR", help="For Load Image Folder or Find Groups.", **many
     )
     group.add_argument("--prompts", type=Path, metavar="FILE", help="One prompt on each line.")
     group.add_argument(
@@ -116,7 +116,7 @@ def _uploads(workflow: Workflow, at: Input, texts: Sequence[str]) -> Axis:
     """A pattern such as `photos/*` also matches files that the loader has no use for."""
     paths = [path for text in texts for path in _matches(text)]
     files = [path for path in paths if path.is_file()]
-    if at in workflow.inputs("folder", of="ConceptLoadImages"):
+    if at in workflow.folders():
         kind, others = "a folder", files
     elif any(at in workflow.inputs("image", of=loader) for loader in PICTURE_LOADERS):
         pictures = {path for path in files if path.suffix.lower() in chain(*SUFFIXES.values())}

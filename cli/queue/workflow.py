@@ -10,6 +10,7 @@ from ...kernels.errors import UserError
 
 Graph = dict[str, dict[str, Any]]
 PROMPTS = ("prompt", "text")
+FINDER = "ConceptGroups"
 SEEDS = ("seed", "noise_seed")
 
 
@@ -55,9 +56,17 @@ class Workflow:
             )
         return self._source(named[0])
 
+    def folders(self) -> list[Input]:
+        """Of Load Image Folder, and of Find Groups unless it gets its pictures over a wire."""
+        finders = (node for node, entry in self.graph.items() if entry["class_type"] == FINDER)
+        wired = [
+            Input(node, "folder") for node in finders if "images" in self.graph[node]["inputs"]
+        ]
+        found = self.inputs("folder", of="ConceptLoadImages") + self.inputs("folder", of=FINDER)
+        return [at for at in dict.fromkeys(found) if at not in wired]
+
     def folder(self) -> Input:
-        loaders = self.inputs("folder", of="ConceptLoadImages")
-        return self._only(loaders, "Load Image Folder nodes", "--upload")
+        return self._only(self.folders(), "Load Image Folder or Find Groups nodes", "--upload")
 
     def prompt(self) -> Input:
         """The text that reaches a sampler's `positive`, through whatever nodes lie between."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor
 
-from ..features import Loadable, TextReader, extract
+from ..features import Loadable, TextReader
 from ..hashing import digest
 from ..pictures import resized
 from ..progress import Observer, Progress, unobserved
@@ -40,17 +40,24 @@ def _centres(
 ) -> list[Tensor]:
     """The mean of what the reader sees in each group."""
     digests, fingerprint = groups.pictures.digests(), reader.network.fingerprint()
-    centres = []
+    centres, missing = {}, []
     for group in range(len(groups.groups)):
-        observe(Progress("Suggesting names", group, len(groups.groups)))
         shown = _shown(groups, group, digests)
         masks = [None if groups.masks is None else groups.masks[n, group] for n in shown]
         key = digest("centre", fingerprint, [digests[n] for n in shown], *masks)
-        if (kept := store.load(key)) is None:
-            pictures = map(_view, groups.pictures.read(shown, reader.network.size), masks)
-            store.save(key, kept := {"centre": F.normalize(extract(reader, [*pictures])).mean(0)})
-        centres.append(kept["centre"])
-    return centres
+        if kept := store.load(key):
+            centres[group] = kept["centre"]
+        else:
+            missing.append((group, key, shown, masks))
+    if missing:
+        with reader.loaded() as network, torch.no_grad():
+            for done, (group, key, shown, masks) in enumerate(missing):
+                observe(Progress("Suggesting names", done, len(missing)))
+                pairs = zip(groups.pictures.read(shown, network.size), masks, strict=True)
+                views = [resized(_view(*pair), network.size, network.size) for pair in pairs]
+                centres[group] = network(torch.stack(views).to(reader.device)).mean(0).cpu()
+                store.save(key, {"centre": centres[group]})
+    return [centres[group] for group in sorted(centres)]
 
 
 def _shown(groups: Groups, group: int, digests: Sequence[str]) -> list[int]:
@@ -68,10 +75,10 @@ def _shown(groups: Groups, group: int, digests: Sequence[str]) -> list[int]:
 
 
 def _view(picture: Tensor, mask: Tensor | None) -> Tensor:
-    """All of a picture, or of a part with the rest in grey, as a square."""
-    if mask is not None:
-        cover = resized(mask[None].float(), *picture.shape[1:])[0]
-        rows, columns = (inside := cover >= cover.max() / 2).nonzero().T
-        picture = picture.where(inside, 0.5)
-        picture = picture[:, rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
-    return resized(picture.float(), *[min(picture.shape[1:])] * 2)
+    """All of a picture, or the box around a part, with the rest of it in grey."""
+    if mask is None:
+        return picture.float()
+    cover = resized(mask[None].float(), *picture.shape[1:])[0]
+    rows, columns = (inside := cover >= cover.max() / 2).nonzero().T
+    part = picture.float().where(inside, 0.5)
+    return part[:, rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]

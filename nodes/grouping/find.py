@@ -91,5 +91,5 @@ class FindGroups(io.ComfyNode):
         groups = group_in_host(pictures, settings, features, observe=observe)
         sheet = sheet_image(group_sheet(groups, observe))
         report = json.dumps(groups.report, ensure_ascii=False)
-        shown = ui.PreviewImage(sheet, cls=cls).as_dict() | {"report": [report]}
+        shown = ui.PreviewImage(sheet, cls=cls).as_dict() | {"text": [report]}
         return io.NodeOutput(groups, sheet, report, ui=shown)

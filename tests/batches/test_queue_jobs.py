@@ -52,6 +52,12 @@ def test_the_shorthands_find_their_inputs():
     assert workflow.find("First.seed") == workflow.find("8.seed")
 
 
+def test_find_groups_takes_the_folders_unless_its_pictures_come_over_a_wire():
+    assert Workflow(api_version("find_groups")).folder() == Input("1", "folder")
+    wired = GRAPH | {"10": node("ConceptGroups", folder="pictures", images=["2", 0])}
+    assert Workflow(wired).folder() == Input("1", "value")
+
+
 def test_two_prompts_or_two_folders_are_not_guessed_between():
     workflow = Workflow(
         GRAPH

@@ -221,7 +221,7 @@ def test_find_groups_takes_a_dropped_folder_and_shows_its_sheet(comfy, server, h
     with comfy.page.expect_response(lambda response: "/view?" in response.url) as sheet:
         outputs, _ = run(comfy, quickly(ConceptGroups={"num_groups": 1}))
     assert outputs["1"]["images"][0]["filename"] in sheet.value.url
-    assert json.loads(outputs["1"]["report"][0])["groups"][0]["pictures"] == [
+    assert json.loads(outputs["1"]["text"][0])["groups"][0]["pictures"] == [
         MARKUP,
         "día 1/猫.PNG",
     ]

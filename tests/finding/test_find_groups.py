@@ -25,7 +25,7 @@ def graph(extractor="pixels", **inputs):
 
 
 def report(outputs):
-    return json.loads(outputs["groups"]["report"][0])
+    return json.loads(outputs["groups"]["text"][0])
 
 
 def was_cached(server, graph):

@@ -8,7 +8,9 @@ import open_clip
 import pytest
 import torch
 from huggingface_hub import constants
+from second_device import second_device
 
+from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.backends.resident import Resident
 from concept_discovery.demo.garments import TINTS
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
@@ -74,6 +76,12 @@ def test_a_part_is_named_by_what_its_mask_covers(unseen_set, reader):
     scenes = InMemory(torch.cat([left, right], dim=3))
     parts = groups_of(scenes, masks.transpose(1, 2), part=torch.ones(4, 2).bool())
     assert names(with_suggestions(parts, reader)) == ["bag", "trousers"]
+
+
+def test_the_words_are_the_same_on_another_device(garments, reader):
+    with second_device():
+        there = with_suggestions(garments, Managed(reader.network))
+    assert names(there) == [*KINDS, *TINTS]
 
 
 def test_a_few_clear_pictures_are_looked_at_and_nothing_twice(garments, reader, store, counted):
