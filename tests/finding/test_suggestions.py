@@ -15,9 +15,9 @@ from concept_discovery.backends.resident import Resident
 from concept_discovery.demo.garments import TINTS
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
 from concept_discovery.formats.picture_files import PictureFiles
+from concept_discovery.kernels.concepts.analysis.metrics import evaluate
+from concept_discovery.kernels.concepts.analysis.naming import suggest_names
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
-from concept_discovery.kernels.concepts.metrics import evaluate
-from concept_discovery.kernels.concepts.naming import suggest_names
 from concept_discovery.kernels.features import Extractor, extract
 from concept_discovery.kernels.grouping import Group, Groups
 from concept_discovery.kernels.grouping.suggestions import SHOWN, with_suggestions
