@@ -16,20 +16,33 @@ from torchvision.transforms.functional import (
     rgb_to_grayscale,
 )
 
-from ..kernels.pictures import square
+from ..kernels.pictures import squares
 
 SIZE = 224
 
 
+def samples(collection: str) -> Path:
+    return Path(os.environ["CONCEPT_SAMPLES"], "photos", collection)
+
+
+def class_folders(folder: Path) -> dict[str, list[Image.Image]]:
+    """The whole photos in each subfolder."""
+    return {each.name: [*map(_read, sorted(each.iterdir()))] for each in sorted(folder.iterdir())}
+
+
 def photos(collection: str) -> dict[str, Tensor]:
-    """The pictures [n, 3, SIZE, SIZE] of each class of a collection in $CONCEPT_SAMPLES/photos."""
-    folders = sorted(Path(os.environ["CONCEPT_SAMPLES"], "photos", collection).iterdir())
-    return {each.name: torch.stack([*map(_read, sorted(each.iterdir()))]) for each in folders}
+    """The central squares [n, 3, SIZE, SIZE] of each class of a collection of the samples."""
+    classes = class_folders(samples(collection))
+    return {name: squares(map(as_tensor, own), SIZE) for name, own in classes.items()}
 
 
-def _read(file: Path) -> Tensor:
+def as_tensor(photo: Image.Image) -> Tensor:
+    return pil_to_tensor(photo) / 255
+
+
+def _read(file: Path) -> Image.Image:
     with Image.open(file) as picture:
-        return square(pil_to_tensor(picture.convert("RGB")) / 255, SIZE)
+        return picture.convert("RGB")
 
 
 def _tint(*colour: float) -> Callable[[Tensor], Tensor]:

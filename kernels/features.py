@@ -29,6 +29,7 @@ class Extractor(torch.nn.Module):
     size: int
     mean: Colours = (0.0, 0.0, 0.0)
     std: Colours = (1.0, 1.0, 1.0)
+    learned = True  # its features say what is shown, by their direction alone
 
     def fingerprint(self) -> str:
         """Differs between extractors that would see differently."""
@@ -107,6 +108,13 @@ def map_at(maps: Sequence[Tensor], depth: float) -> Tensor:
     return maps[max(1, math.ceil(depth * len(maps))) - 1]
 
 
+def checked(output: Tensor, extractor: Extractor) -> Tensor:
+    """An extractor's output on the CPU."""
+    if not output.isfinite().all():
+        raise UserError(f"{extractor.name} gave NaN. A picture or its weights are damaged.")
+    return output.float().cpu()
+
+
 def extract(
     features: Loadable[Extractor],
     pictures: Sequence[Tensor],
@@ -120,8 +128,6 @@ def extract(
         for start in range(0, len(pictures), chunk):
             observe(Progress("Looking at the pictures", start, len(pictures)))
             batch = squares(pictures[start : start + chunk], extractor.size).to(features.device)
-            rows.append((method or extractor)(batch).float().cpu())
-            if not rows[-1].isfinite().all():
-                raise UserError(f"{extractor.name} gave NaN. A picture or its weights are damaged.")
+            rows.append(checked((method or extractor)(batch), extractor))
         observe(Progress("Looking at the pictures", len(pictures), len(pictures)))
     return torch.cat(rows)

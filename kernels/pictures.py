@@ -11,6 +11,7 @@ from .errors import UserError
 from .hashing import digest
 
 THUMBNAIL_SIZE = 128
+LEVEL = 1 / 255  # the least difference that a file of bytes can hold
 
 
 class Pictures(Protocol):

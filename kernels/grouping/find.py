@@ -1,19 +1,26 @@
 """Grouping from end to end: pictures in, groups out."""
 
+from collections.abc import Iterable, Sequence
+
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from ..concepts.concept import Source, numbered_name
-from ..concepts.grouping import find_parts, group_pictures
+from ..concepts.concept import Role, Source, numbered_name
+from ..errors import UserError
 from ..features import Extractor, Loadable
 from ..limits import PICTURES
-from ..pictures import Pictures, resized, thumbnail
+from ..pictures import Pictures
 from ..progress import Observer, unobserved
-from .features import NO_STORE, FeatureStore
+from .duplicates import find_duplicates
+from .features import NO_STORE, Describer, FeatureStore, stacked
 from .groups import Group, Groups
+from .parts import cut_scenes, part_masks
 from .settings import GroupSettings
+from .wholes import KINDS, assign_wholes, points_of
 
 
+@torch.inference_mode(False)  # training takes the result
 def find_groups(
     pictures: Pictures,
     features: Loadable[Extractor],
@@ -21,23 +28,70 @@ def find_groups(
     store: FeatureStore = NO_STORE,
     observe: Observer = unobserved,
 ) -> Groups:
+    """The same pictures in the same order always give the same groups."""
     PICTURES.check(len(pictures), "The set")
-    size, count = features.network.size, settings.num_groups
-    read = pictures.read(range(len(pictures)), size)
-    sources = tuple(map(Source, pictures.names, map(thumbnail, read)))
-    whole, masks = [resized(each.float(), size, size) for each in read], None
-    if settings.find == "parts":
-        masks = (255 * find_parts(features, whole, count, observe).masks).to(torch.uint8)
-        members = masks.flatten(2).any(2).bool()
-        roles, soft = [*settings.roles] * masks.shape[1], F.normalize(members + 1e-6, p=1)
-    else:
-        views = group_pictures(features, whole, settings.roles, count, settings.looks, observe)
-        roles = [view.role for view in views for _ in view.closeness.T]
-        members = torch.cat([view.members for view in views], 1).bool()
-        members &= torch.stack([view.groups >= 0 for view in views]).all(0)[:, None]
-        soft = torch.cat([view.closeness for view in views], 1)
-    groups = tuple(Group(numbered_name(k), role) for k, role in enumerate(roles))
-    doubtful = (members & (soft < 0.6)).any(1) & (masks is None)
+    if not len(pictures):
+        raise UserError("There are no pictures. Add some.")
+    describer = Describer(features, store, settings.in_grey)
+    find = _parts if settings.find == "parts" else _wholes
+    return find(pictures, describer, settings, observe)
+
+
+def _wholes(
+    pictures: Pictures, describer: Describer, settings: GroupSettings, observe: Observer
+) -> Groups:
+    kinds = [kind for role in settings.roles for kind in KINDS[role]]
+    entries = describer.describe(pictures, ["thumbnail", "miniature", *kinds], observe)
+    # Where looks count, the same photo under a filter is another picture.
+    points = points_of(entries, settings.roles[-1])
+    duplicates = find_duplicates(stacked(entries, "miniature"), points)
+    originals, rows = _originals(duplicates, len(entries)).unique(return_inverse=True)
+    blank = describer.blank(kinds)
+    found = assign_wholes([entries[index] for index in originals], blank, settings)
+    roles = [role for role, own in zip(settings.roles, found, strict=True) for _ in own.soft.T]
     return Groups(
-        groups, sources, members, soft, doubtful, torch.zeros_like(doubtful), {}, masks, pictures
+        groups=_numbered(roles),
+        sources=_sources(pictures, (entry["thumbnail"] for entry in entries)),
+        members=torch.cat([own.members for own in found], dim=1)[rows],
+        soft_assignment=torch.cat([own.soft for own in found], dim=1)[rows],
+        doubtful=torch.stack([own.doubtful for own in found]).any(0)[rows],
+        confirmed=torch.zeros(len(pictures), dtype=torch.bool),
+        duplicates=duplicates,
+        masks=None,
+        pictures=pictures,
     )
+
+
+def _parts(
+    pictures: Pictures, describer: Describer, settings: GroupSettings, observe: Observer
+) -> Groups:
+    scenes = cut_scenes(pictures, describer, observe)
+    points = torch.stack([scene.point for scene in scenes])
+    duplicates = find_duplicates(torch.stack([scene.miniature for scene in scenes]), points)
+    counted = _originals(duplicates, len(scenes)) == torch.arange(len(scenes))
+    masks = part_masks(scenes, counted, describer.blank(["subject"]), settings.num_groups)
+    members = masks.amax((2, 3)) > 0
+    return Groups(
+        groups=_numbered(settings.roles * members.shape[1]),
+        sources=_sources(pictures, (scene.thumbnail for scene in scenes)),
+        members=members,
+        soft_assignment=F.normalize((members | ~members.any(1, keepdim=True)).float(), p=1),
+        doubtful=torch.zeros(len(pictures), dtype=torch.bool),
+        confirmed=torch.zeros(len(pictures), dtype=torch.bool),
+        duplicates=duplicates,
+        masks=masks,
+        pictures=pictures,
+    )
+
+
+def _originals(duplicates: dict[int, int], count: int) -> Tensor:
+    """long [N]: the picture that each one counts as."""
+    return torch.tensor([duplicates.get(index, index) for index in range(count)])
+
+
+def _numbered(roles: Sequence[Role]) -> tuple[Group, ...]:
+    return tuple(Group(numbered_name(index), role) for index, role in enumerate(roles))
+
+
+def _sources(pictures: Pictures, thumbnails: Iterable[Tensor]) -> tuple[Source, ...]:
+    return tuple(map(Source, pictures.names, thumbnails))

@@ -9,6 +9,8 @@ from ...kernels.features import Extractor
 class Plain(Extractor):
     """What it measures is what the user asked for, so it is left in colour and to scale."""
 
+    learned = False
+
     def subject(self, pictures: Tensor) -> Tensor:
         return self(pictures)
 
