@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..backends.resident import Resident
 from ..kernels.grouping import GroupSettings, find_groups
-from ..kernels.grouping.features import Describer, Entry, stacked
+from ..kernels.grouping.features import SMALL, Describer, Entry, stacked
 from ..kernels.hashing import digest
 from ..kernels.pictures import InMemory
 from ..networks.extractors import load_extractor
@@ -70,7 +70,7 @@ class Today:
 
     def _points(self, pictures: Sequence[Tensor], settings: GroupSettings) -> Tensor:
         describer = Describer(self.features, self.store, settings.in_grey)
-        entries = describer.describe(InMemory(pictures), ["thumbnail", "miniature", "subject"])
+        entries = describer.describe(InMemory(pictures), [*SMALL, "subject"])
         return stacked(entries, "subject")
 
 

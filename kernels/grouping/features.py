@@ -17,8 +17,12 @@ from . import looks
 from .duplicates import miniature
 
 VERSION = 1  # of what is stored: raise it with any change to how a `Kind` is computed
+PREVIEW_SIZE = 110  # as a sheet shows it
 
-Kind = Literal["thumbnail", "miniature", "scene", "subject", "statistics", "style", "patches"]
+Kind = Literal[
+    "thumbnail", "preview", "miniature", "scene", "subject", "statistics", "style", "patches"
+]
+SMALL: tuple[Kind, ...] = ("thumbnail", "preview", "miniature")  # which every picture needs
 Entry = dict[str, Tensor]
 
 
@@ -99,6 +103,8 @@ class Describer:
         match kind:
             case "thumbnail":
                 return [thumbnail(picture) for picture in batch]
+            case "preview":
+                return [to_bytes(_within(picture, PREVIEW_SIZE)) for picture in batch]
             case "miniature":
                 return miniature(whole)
             case "scene":

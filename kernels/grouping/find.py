@@ -1,6 +1,7 @@
 """Grouping from end to end: pictures in, groups out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,7 @@ from ..limits import PICTURES
 from ..pictures import Pictures
 from ..progress import Observer, unobserved
 from .duplicates import find_duplicates
-from .features import NO_STORE, Describer, FeatureStore, stacked
+from .features import NO_STORE, SMALL, Describer, Entry, FeatureStore, stacked
 from .groups import Group, Groups
 from .parts import cut_scenes, part_masks
 from .settings import GroupSettings
@@ -41,24 +42,18 @@ def _wholes(
     pictures: Pictures, describer: Describer, settings: GroupSettings, observe: Observer
 ) -> Groups:
     kinds = [kind for role in settings.roles for kind in KINDS[role]]
-    entries = describer.describe(pictures, ["thumbnail", "miniature", *kinds], observe)
+    entries = describer.describe(pictures, [*SMALL, *kinds], observe)
     # Where looks count, the same photo under a filter is another picture.
-    points = points_of(entries, settings.roles[-1])
-    duplicates = find_duplicates(stacked(entries, "miniature"), points)
-    originals, rows = _originals(duplicates, len(entries)).unique(return_inverse=True)
-    blank = describer.blank(kinds)
-    found = assign_wholes([entries[index] for index in originals], blank, settings)
+    ungrouped, counts_as = _ungrouped(pictures, entries, points_of(entries, settings.roles[-1]))
+    originals, rows = counts_as.unique(return_inverse=True)
+    found = assign_wholes([entries[index] for index in originals], describer.blank(kinds), settings)
     roles = [role for role, own in zip(settings.roles, found, strict=True) for _ in own.soft.T]
-    return Groups(
+    return replace(
+        ungrouped,
         groups=_numbered(roles),
-        sources=_sources(pictures, (entry["thumbnail"] for entry in entries)),
         members=torch.cat([own.members for own in found], dim=1)[rows],
         soft_assignment=torch.cat([own.soft for own in found], dim=1)[rows],
         doubtful=torch.stack([own.doubtful for own in found]).any(0)[rows],
-        confirmed=torch.zeros(len(pictures), dtype=torch.bool),
-        duplicates=duplicates,
-        masks=None,
-        pictures=pictures,
     )
 
 
@@ -67,31 +62,38 @@ def _parts(
 ) -> Groups:
     scenes = cut_scenes(pictures, describer, observe)
     points = torch.stack([scene.point for scene in scenes])
-    duplicates = find_duplicates(torch.stack([scene.miniature for scene in scenes]), points)
-    counted = _originals(duplicates, len(scenes)) == torch.arange(len(scenes))
+    ungrouped, counts_as = _ungrouped(pictures, [scene.small for scene in scenes], points)
+    counted = counts_as == torch.arange(len(scenes))
     masks = part_masks(scenes, counted, describer.blank(["subject"]), settings.num_groups)
     members = masks.amax((2, 3)) > 0
-    return Groups(
+    return replace(
+        ungrouped,
         groups=_numbered(settings.roles * members.shape[1]),
-        sources=_sources(pictures, (scene.thumbnail for scene in scenes)),
         members=members,
         soft_assignment=F.normalize((members | ~members.any(1, keepdim=True)).float(), p=1),
-        doubtful=torch.zeros(len(pictures), dtype=torch.bool),
-        confirmed=torch.zeros(len(pictures), dtype=torch.bool),
-        duplicates=duplicates,
         masks=masks,
-        pictures=pictures,
     )
 
 
-def _originals(duplicates: dict[int, int], count: int) -> Tensor:
-    """long [N]: the picture that each one counts as."""
-    return torch.tensor([duplicates.get(index, index) for index in range(count)])
+def _ungrouped(
+    pictures: Pictures, entries: Sequence[Entry], points: Tensor
+) -> tuple[Groups, Tensor]:
+    """The pictures and their near-duplicates, and the picture [N] that each one counts as."""
+    count, duplicates = len(entries), find_duplicates(stacked(entries, "miniature"), points)
+    ungrouped = Groups(
+        groups=(),
+        sources=tuple(map(Source, pictures.names, (entry["thumbnail"] for entry in entries))),
+        members=torch.zeros(count, 0, dtype=torch.bool),
+        soft_assignment=torch.zeros(count, 0),
+        doubtful=torch.zeros(count, dtype=torch.bool),
+        confirmed=torch.zeros(count, dtype=torch.bool),
+        duplicates=duplicates,
+        masks=None,
+        pictures=pictures,
+        previews=tuple(entry["preview"] for entry in entries),
+    )
+    return ungrouped, torch.tensor([duplicates.get(index, index) for index in range(count)])
 
 
 def _numbered(roles: Sequence[Role]) -> tuple[Group, ...]:
     return tuple(Group(numbered_name(index), role) for index, role in enumerate(roles))
-
-
-def _sources(pictures: Pictures, thumbnails: Iterable[Tensor]) -> tuple[Source, ...]:
-    return tuple(map(Source, pictures.names, thumbnails))

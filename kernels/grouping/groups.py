@@ -30,6 +30,7 @@ class Groups:
     duplicates: Mapping[int, int]  # each near-duplicate's original, whose groups it shares
     masks: Tensor | None  # of parts: uint8 [N, K, h, w], 0 or 255, stretched over the whole picture
     pictures: Pictures  # where to read them again
+    previews: tuple[Tensor, ...] = ()  # uint8 [3, h, w]: each whole picture, small
 
     @property
     def names(self) -> list[str]:

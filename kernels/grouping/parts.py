@@ -10,17 +10,16 @@ from torch import Tensor
 from ..errors import UserError
 from ..pictures import InMemory, Pictures, resized
 from ..progress import Observer
-from .features import Describer, Entry, Kind, stacked
+from .features import SMALL, Describer, Entry, Kind, stacked
 from .regions import SIZE, cut_out, find_regions
 from .space import FeatureSpace
 
 SCENES_AT_ONCE = 32  # share one idea of the backdrop, at a cost that grows with their square
-KINDS: tuple[Kind, ...] = ("thumbnail", "miniature", "scene", "patches")
+KINDS: tuple[Kind, ...] = (*SMALL, "scene", "patches")
 
 
 class Scene(NamedTuple):
-    thumbnail: Tensor
-    miniature: Tensor
+    small: Entry
     point: Tensor  # [C]: its mean patch
     regions: Tensor  # uint8 [SIZE, SIZE]: 0 for the backdrop, and its things from 1
     things: list[Entry]
@@ -41,7 +40,7 @@ def cut_scenes(pictures: Pictures, describer: Describer, observe: Observer) -> l
         things = iter(describer.describe(InMemory(cuts), ["subject"]) if cuts else ())
         for entry, point, regions in zip(entries, maps.mean((2, 3)), found.byte(), strict=True):
             own = [next(things) for _ in range(int(regions.max()))]
-            scenes.append(Scene(entry["thumbnail"], entry["miniature"], point, regions, own))
+            scenes.append(Scene({kind: entry[kind] for kind in SMALL}, point, regions, own))
     return scenes
 
 

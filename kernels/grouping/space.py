@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..chance import generator_for
+from ..rng import generator_for
 from .clusters import Clustering
 from .neighbours import squared_distances, to_nearest
 from .outliers import outliers
