@@ -49,14 +49,13 @@ def run(options: argparse.Namespace) -> None:
     with terminal_progress() as observe:
         pictures = PictureFiles(options.pictures, feature_store(options), observe)
         groups = group_by_options(pictures, settings, options, device, observe=observe)
-        sheet = group_sheet(groups, observe) if options.out else None
     print(*summary(groups), sep="\n", file=sys.stderr)
-    if sheet is None:
+    if not options.out:
         print(json.dumps(groups.report, indent=2))
         return
 
     def fill(folder: Path) -> None:
-        sheet.save(folder / SHEET, compress_level=1)
+        group_sheet(groups).save(folder / SHEET, compress_level=1)
         report = json.dumps(groups.report, ensure_ascii=False, indent=2)
         (folder / REPORT).write_text(report, encoding="utf-8")
 

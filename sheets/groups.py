@@ -8,10 +8,7 @@ from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
 from ..kernels.grouping import Groups
-from ..kernels.pictures import to_bytes
-from ..kernels.progress import Observer, Progress, unobserved
-from ..kernels.reading import in_batches
-from .layout import GAP, PAPER, TILE, captioned, column, flowed, grid, page, text
+from .layout import FAINT, GAP, TILE, captioned, column, flowed, grid, page, text
 
 DOUBT = "#f28c00"
 COLUMNS = 10  # or more, to keep the sheet near a square
@@ -36,7 +33,7 @@ def summary(groups: Groups) -> list[str]:
     return lines
 
 
-def group_sheet(groups: Groups, observe: Observer = unobserved) -> Image.Image:
+def group_sheet(groups: Groups) -> Image.Image:
     """The more pictures there are, the smaller they are drawn. None is left out."""
     copies = defaultdict(list)
     for copy, original in groups.duplicates.items():
@@ -44,14 +41,14 @@ def group_sheet(groups: Groups, observe: Observer = unobserved) -> Image.Image:
     count = int(groups.members.sum()) + len(groups.strays) + len(groups.duplicates) + len(copies)
     side = max(SMALLEST, min(TILE, math.isqrt(AREA // count)))
     across, gap = max(COLUMNS, math.isqrt(2 * count)), math.ceil(GAP * side / TILE)
-    width, pictures = across * (side + gap), _small_pictures(groups, side, observe)
+    width = across * (side + gap)
     letters = max(18, width // 90)  # so that headings can be read where the whole sheet is in view
 
     def shown(number: int, group: int | None = None) -> Image.Image:
-        picture = pictures[number]
+        picture = Image.fromarray(groups.previews[number].movedim(0, -1).numpy())
         if group is not None and groups.masks is not None:
             picture = _dimmed_outside(picture, groups.masks[number, group])
-        picture = ImageOps.pad(picture, (side, side), color=PAPER)
+        picture = ImageOps.pad(picture, (side, side), color=FAINT)
         if group is not None and groups.doubtful[number]:
             ImageDraw.Draw(picture).rectangle((0, 0, side - 1, side - 1), None, DOUBT, gap + 1)
         name = groups.sources[number].name
@@ -82,21 +79,6 @@ def _in_order(groups: Groups, group: int) -> list[int]:
     """A group's pictures as the folder has them, and the doubtful ones last."""
     members = groups.members[:, group].nonzero().flatten()
     return members[groups.doubtful[members].argsort(stable=True)].tolist()
-
-
-def _small_pictures(groups: Groups, side: int, observe: Observer) -> list[Image.Image]:
-    """Masks cover the whole picture, which a thumbnail does not, so for parts it is read again."""
-
-    def small(picture: Tensor) -> Image.Image:
-        return ImageOps.contain(Image.fromarray(picture.movedim(0, -1).numpy()), (side, side))
-
-    if groups.masks is None:
-        return [small(source.thumbnail) for source in groups.sources]
-    read: dict[int, Image.Image] = {}
-    for numbers, pictures in in_batches(groups.pictures, range(len(groups.sources)), side):
-        observe(Progress("Drawing the sheet", len(read), len(groups.sources)))
-        read.update(zip(numbers, (small(to_bytes(each)) for each in pictures), strict=True))
-    return [read[number] for number in sorted(read)]
 
 
 def _dimmed_outside(picture: Image.Image, mask: Tensor) -> Image.Image:

@@ -89,7 +89,7 @@ class FindGroups(io.ComfyNode):
         else:
             raise UserError("`names` are the names of `images`. Wire both, or neither.")
         groups = group_in_host(pictures, settings, features, observe=observe)
-        sheet = sheet_image(group_sheet(groups, observe))
+        sheet = sheet_image(group_sheet(groups))
         report = json.dumps(groups.report, ensure_ascii=False)
         shown = ui.PreviewImage(sheet, cls=cls).as_dict() | {"text": [report]}
         return io.NodeOutput(groups, sheet, report, ui=shown)

@@ -27,7 +27,8 @@ def coloured(count, labels, doubtful=(), duplicates=(), masks=None):
         torch.zeros(count).bool(),
         dict(duplicates),
         masks,
-        InMemory(thumbnails[..., :1, :2].expand(-1, -1, -1, 2) / 255),
+        InMemory([]),
+        tuple(thumbnails[:, :, : 128 if masks is None else 64]),
     )
 
 

@@ -70,12 +70,15 @@ def test_subjects_and_looks_get_words_of_their_own_kind(garments, reader):
     assert suggested.names == garments.names
 
 
-def test_a_part_is_named_by_what_its_mask_covers(unseen_set, reader):
+def test_a_part_gets_the_words_that_it_would_as_a_picture_of_its_own(unseen_set, reader):
     left, right = (unseen_set([kind], each=4, seed=4).pictures for kind in ("bag", "trousers"))
     masks = 255 * torch.eye(2, dtype=torch.uint8).repeat_interleave(32, 1).expand(4, 32, 2, 64)
     scenes = InMemory(torch.cat([left, right], dim=3))
     parts = groups_of(scenes, masks.transpose(1, 2), part=torch.ones(4, 2).bool())
-    assert names(with_suggestions(parts, reader)) == ["bag", "trousers"]
+    apart = groups_of(InMemory([*left, *right]), subject=one_hot(torch.arange(8) // 4))
+    found, expected = (with_suggestions(each, reader).groups for each in (parts, apart))
+    assert [group.suggestions for group in found] == [group.suggestions for group in expected]
+    assert found[0].suggestions != found[1].suggestions
 
 
 def test_the_words_are_the_same_on_another_device(garments, reader):
