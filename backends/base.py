@@ -12,8 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ..kernels.concepts.concept import Family, Vectors
-from ..kernels.diffusion.backend import CheckedGradient, Conditioning, Prompt, Sampling
+from ..kernels.diffusion.backend import (
+    CheckedGradient,
+    Conditioning,
+    Family,
+    Prompt,
+    Sampling,
+    Vectors,
+)
 from ..kernels.errors import UserError
 from .checking import Removal, checked_gradient
 from .memory import FIRST_SIDE, Plan, is_out_of_memory
@@ -24,6 +30,7 @@ from .resident import CPU
 T = TypeVar("T")
 
 DISTILLED = Sampling(steps=4, cfg=1.0)
+TRAINED_MULTIPLE = 64  # pixels; the UNets were trained on such sides, which they halve evenly
 PROMPT_TOO_LONG = (
     "A prompt template and its concept must fit in 75 tokens. "
     "Use a shorter template, or a concept of fewer vectors."
@@ -63,7 +70,9 @@ class StableDiffusion(ABC):
     def decode_latents(self, latents: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def predict_noise(self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor: ...
+    def predict_noise(
+        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None
+    ) -> Tensor: ...
 
     @abstractmethod
     def available_memory(self) -> int:
@@ -100,6 +109,11 @@ class StableDiffusion(ABC):
     @property
     def latent_shape(self) -> tuple[int, ...]:
         return 4, self.resolution // 8, self.resolution // 8
+
+    @property
+    def side_multiple(self) -> int:
+        """A small model gets finer steps, or it would have next to no buckets."""
+        return min(TRAINED_MULTIPLE, 1 << ((self.resolution // 8).bit_length() - 1))
 
     @property
     def passes_at_once(self) -> int:
@@ -261,6 +275,12 @@ def checked_resolution(resolution: int, own: int) -> int:
             f"({own}). It is {resolution}."
         )
     return resolution or own
+
+
+def sizes_of(latents: Tensor, given: Tensor | None) -> Tensor:
+    """[B, 6] for SDXL: those that were given, or else of whole pictures of the latents' size."""
+    size = [8 * side for side in latents.shape[-2:]]
+    return torch.tensor([*size, 0, 0, *size]).expand(len(latents), -1) if given is None else given
 
 
 def weight_bytes(*networks: nn.Module) -> int:

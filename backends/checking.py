@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..kernels.concepts.prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
-from ..kernels.concepts.weights import NOT_FINITE
 from ..kernels.diffusion.backend import CheckedGradient
+from ..kernels.diffusion.denoiser import NOT_FINITE
 from ..kernels.diffusion.gradient_check import Agreement, GradientCheck, Inputs, WrongGradient
 from ..kernels.diffusion.noise import nearest_sigmas
 from ..kernels.errors import UserError

@@ -4,8 +4,8 @@ Each vector travels as a start-of-text token: it is always a single token, and i
 anywhere but at the start.
 """
 
-from ..kernels.concepts.concept import Vectors, vector_count
-from ..kernels.diffusion.backend import Prompt
+from ..kernels.concepts.concept import vector_count
+from ..kernels.diffusion.backend import Prompt, Vectors
 
 SLOT, SLOT_ID = "<|startoftext|>", 49406
 

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from ..kernels.concepts.concept import Concept, Vectors
+from ..kernels.concepts.concept import Concept
 from ..kernels.concepts.discovery.dataset import Examples
 from ..kernels.concepts.discovery.initialise import even_weights
 from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.discovery.trainer import Trainer
-from ..kernels.diffusion.backend import Backend
+from ..kernels.diffusion.backend import Backend, Vectors
 from ..kernels.diffusion.denoiser import Denoiser
 from ..kernels.rng import generator_for
 

@@ -21,8 +21,7 @@ from ..backends.diffusers.diffusion import DiffusersBackend
 from ..backends.diffusers.pipelines import load_pipeline
 from ..demo.families import random_checkpoint
 from ..demo.to_diffusers import save_layout, to_diffusers
-from ..kernels.concepts.concept import Family
-from ..kernels.diffusion.backend import Backend
+from ..kernels.diffusion.backend import Backend, Family
 from ._steps import random_trainer
 
 MODELS: dict[str, tuple[Family, bool]] = {

@@ -20,7 +20,7 @@ from ..backends.live_tensors import usage_of
 from ..backends.memory import GIB, Plan
 from ..demo.families import random_checkpoint, unfilled_checkpoint
 from ..demo.to_diffusers import to_diffusers
-from ..kernels.concepts.concept import Family
+from ..kernels.diffusion.backend import Family
 from ._hollow import hollow
 from ._steps import random_trainer
 

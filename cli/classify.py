@@ -15,7 +15,7 @@ from ..formats.files import fill_new_folder, safe_name, write_atomically
 from ..formats.labels import TABLE, LabelFolders, label_table
 from ..formats.library import load_concepts
 from ..formats.picture_folders import check_apart, list_pictures
-from ..formats.pictures import MAX_SIZE, read_pictures
+from ..formats.pictures import MAX_SIZE, read_pictures, stored_size
 from ..kernels.concepts.as_trained import resolution_for
 from ..kernels.concepts.classification.classifier import Classifier, Named
 from ..kernels.concepts.classification.predictions import Verdict
@@ -106,7 +106,7 @@ def _readable(paths: Mapping[str, Path], max_size: int) -> Iterator[Named]:
     """A broken file is reported at once, but does not cost the hours spent on the others."""
     for name, path in paths.items():
         try:
-            yield Named(name, read_pictures([path], max_size)[0])
+            yield Named(name, read_pictures([path], max_size)[0], stored_size(path))
         except UserError as error:
             print(f"\n{error}", file=sys.stderr)
 

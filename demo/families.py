@@ -7,7 +7,7 @@ import comfy.sd
 import comfy.supported_models
 import torch
 
-from ..kernels.concepts.concept import Family
+from ..kernels.diffusion.backend import Family
 from .model import TOKEN_NORM, Checkpoint, assemble, blank_vae
 
 CONFIGS = {

@@ -13,8 +13,9 @@ from safetensors import safe_open
 from safetensors.torch import load, save
 from torch import Tensor
 
-from ..kernels.concepts.concept import ENCODERS, Concept, ConceptSet, Role, Source
+from ..kernels.concepts.concept import Concept, ConceptSet, Role, Source
 from ..kernels.concepts.prompts import check_template, templates_for
+from ..kernels.diffusion.backend import ENCODERS
 from ..kernels.errors import UserError
 from ..kernels.hashing import digest
 from ..kernels.limits import CONCEPTS, PICTURES

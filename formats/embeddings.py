@@ -10,7 +10,8 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.nn import ParameterDict
 
-from ..kernels.concepts.concept import Concept, ConceptSet, Family, Vectors
+from ..kernels.concepts.concept import Concept, ConceptSet
+from ..kernels.diffusion.backend import Family, Vectors
 from ..kernels.errors import UserError
 from .files import check_version, one_word
 from .torch_files import is_safetensors, read_torch_file, unpacked_size

@@ -20,7 +20,7 @@ from ..kernels.pictures import Pictures
 from ..kernels.progress import Observer, Progress, unobserved
 from .changes import signs_of_change
 from .picture_folders import list_pictures
-from .pictures import THREADS, decode_pictures
+from .pictures import THREADS, decode_pictures, stored_size
 
 BLOCK = 2**20  # bytes
 UNREADABLE = "0" * 32  # the digest of a file that cannot be opened. Reading it says why
@@ -48,6 +48,9 @@ class PictureFiles(Pictures):
 
     def digests(self) -> Sequence[str]:
         return self._digests
+
+    def sizes(self, indices: Sequence[int]) -> list[tuple[int, int]]:
+        return [stored_size(self.paths[index]) for index in indices]
 
     def read(self, indices: Sequence[int], size: int) -> list[Tensor]:
         """Shrunk to `size` on the shorter side. If any cannot be read, one error names them all."""

@@ -83,6 +83,15 @@ def decode_pictures(
     return pictures
 
 
+def stored_size(path: Path) -> Size:
+    """Its width and height before it is shrunk or turned upright. Only its header is read."""
+    with _strict_pillow():
+        size = _attempt(lambda file: file.size, path)
+    if isinstance(size, str):
+        raise UserError(_report({path: size}, [path]))
+    return size
+
+
 @contextmanager
 def _strict_pillow() -> Iterator[None]:
     """Other packs have Pillow fill missing rows with grey and take any size, in the whole process.

@@ -24,6 +24,9 @@ class Pictures(Protocol):
     def digests(self) -> Sequence[str]:
         """Of each one's exact content. They are for caches: identity.py knows a resized picture."""
 
+    def sizes(self, indices: Sequence[int]) -> list[tuple[int, int]]:
+        """Their true sides in pixels, in either order."""
+
     def read(self, indices: Sequence[int], size: int) -> list[Tensor]:
         """They may be shrunk, but not below `size` on the shorter side."""
 
@@ -38,8 +41,15 @@ class InMemory(Pictures):
     def digests(self) -> Sequence[str]:
         return [digest(each.movedim(0, -1)) for each in self.tensors]  # as the host lays them out
 
+    def sizes(self, indices: Sequence[int]) -> list[tuple[int, int]]:
+        return [size_of(self.tensors[index]) for index in indices]
+
     def read(self, indices: Sequence[int], size: int) -> list[Tensor]:
         return [self.tensors[index] for index in indices]
+
+
+def size_of(picture: Tensor) -> tuple[int, int]:
+    return picture.shape[-2], picture.shape[-1]
 
 
 def resized(pictures: Tensor, height: int, width: int) -> Tensor:

@@ -30,13 +30,17 @@ class Workers:
             distributed.all_reduce(values)
         return values
 
+    def gathered(self, own: T) -> list[T]:
+        """What each process holds, in the order of their ranks."""
+        everyones = [own] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(everyones, own)
+        return everyones
+
     def check_same(self, inputs: object) -> None:
         """Processes that were given different inputs would sum gradients that mean nothing."""
-        if self.count > 1:
-            everyones: list[object] = [None] * self.count
-            distributed.all_gather_object(everyones, inputs)
-            if any(each != inputs for each in everyones):
-                raise UserError("Every machine needs the same pictures, model and options.")
+        if self.count > 1 and any(each != inputs for each in self.gathered(inputs)):
+            raise UserError("Every machine needs the same pictures, model and options.")
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Run `work` in the first process only, and give every process its result or refusal."""

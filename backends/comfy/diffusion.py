@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -15,8 +16,7 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
 
-from ...kernels.concepts.concept import Family
-from ...kernels.diffusion.backend import Conditioning, Prompt
+from ...kernels.diffusion.backend import Conditioning, Family, Prompt
 from ...kernels.errors import UserError
 from ..base import (
     DISTILLED,
@@ -24,6 +24,7 @@ from ..base import (
     SUPPORTED,
     StableDiffusion,
     checked_resolution,
+    sizes_of,
     weight_bytes,
 )
 from ..checking import Removal
@@ -45,6 +46,7 @@ FAMILIES: dict[Family, type] = {
     "SD2": comfy.supported_models.SD20,
     "SDXL": comfy.supported_models.SDXL,
 }
+SIZE_NAMES = ("height", "width", "crop_h", "crop_w", "target_height", "target_width")
 
 
 class ComfyBackend(StableDiffusion):
@@ -90,9 +92,14 @@ class ComfyBackend(StableDiffusion):
         pictures = self.vae.decode(self._format.process_out(latents * self._deviation))
         return pictures.movedim(-1, 1).float().cpu()
 
-    def predict_noise(self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
+    def predict_noise(
+        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None
+    ) -> Tensor:
         noisy, sigma = noisy * self._deviation, sigma * self._deviation
         options = {**self.transformer_options, "sigmas": sigma, "cond_or_uncond": [0]}
+        if self.family == "SDXL":
+            told = self._size_embeddings(sizes_of(noisy, sizes)).to(noisy.device)
+            conditioning = {**conditioning, "y": torch.cat([conditioning["y"], told], dim=1)}
         denoised = self.model.model.apply_model(
             noisy, sigma, transformer_options=options, **conditioning
         )
@@ -151,9 +158,15 @@ class ComfyBackend(StableDiffusion):
                 raise UserError(PROMPT_TOO_LONG)
             hidden, pooled = encoder.encode(rows)[:2]
             states.append(hidden)
-        size = {"width": self.resolution, "height": self.resolution}
-        extra = self.model.model.encode_adm(pooled_output=pooled, **size)
-        return {"c_crossattn": torch.cat(states, dim=-1)} | ({} if extra is None else {"y": extra})
+        extra = {"y": pooled} if self.family == "SDXL" else {}
+        return {"c_crossattn": torch.cat(states, dim=-1), **extra}
+
+    def _size_embeddings(self, sizes: Tensor) -> Tensor:
+        """What the host appends to the pooled vector. It takes one picture's sizes at a time."""
+        encode = partial(self.model.model.encode_adm, pooled_output=torch.zeros(1, 0))
+        distinct, rows = sizes.unique(dim=0, return_inverse=True)
+        named = (dict(zip(SIZE_NAMES, each, strict=True)) for each in distinct.tolist())
+        return torch.cat([encode(**each) for each in named])[rows]
 
 
 def _family(model: ModelPatcher) -> Family:

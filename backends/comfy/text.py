@@ -6,8 +6,7 @@ from comfy.sd import CLIP
 from comfy.sd1_clip import SDClipModel, load_embed
 from torch import Tensor
 
-from ...kernels.concepts.concept import ENCODERS, Family
-from ...kernels.diffusion.backend import Prompt
+from ...kernels.diffusion.backend import ENCODERS, Family, Prompt
 from ...kernels.errors import UserError
 from ..slots import SLOT_ID, with_slots
 

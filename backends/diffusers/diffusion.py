@@ -20,6 +20,7 @@ from ..base import (
     SUPPORTED,
     StableDiffusion,
     checked_resolution,
+    sizes_of,
     weight_bytes,
 )
 from ..fingerprints import fingerprint_of
@@ -98,15 +99,15 @@ class DiffusersBackend(StableDiffusion):
         pictures = self._through_vae(lambda z: vae.decode(z).sample, latents / self._latent_scale)
         return (pictures / 2 + 0.5).clamp(0, 1)
 
-    def predict_noise(self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
+    def predict_noise(
+        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None
+    ) -> Tensor:
         steps = (sigma[:, None].log() - self.sigmas.to(sigma).log()).abs().argmin(1)
         sigma = sigma.view(-1, 1, 1, 1)
         shrink = (1 + sigma**2).rsqrt()
         extra = {key: value.to(self.compute_dtype) for key, value in conditioning.items()}
-        if self.family == "SDXL":  # the original size, the crop's corner and the target size
-            extra["time_ids"] = (
-                noisy.new_tensor([1, 1, 0, 0, 1, 1]).repeat(len(noisy), 1) * self.resolution
-            )
+        if self.family == "SDXL":
+            extra["time_ids"] = sizes_of(noisy, sizes).to(noisy)
         output = self.denoiser(
             (shrink * noisy).to(self.compute_dtype),
             steps,

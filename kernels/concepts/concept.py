@@ -8,15 +8,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ..diffusion.backend import Family, Vectors
 from ..errors import UserError
 from ..hashing import digest
 
-Family = Literal["SD1", "SD2", "SDXL"]
 Role = Literal["subject", "look", "part"]
-Vectors = Mapping[str, Tensor]  # one [n, D] tensor for each text encoder
 
 IDENTITY_LENGTH = 12  # hexadecimal digits
-ENCODERS: Mapping[Family, tuple[str, ...]] = {"SD1": ("l",), "SD2": ("h",), "SDXL": ("l", "g")}
 
 
 def vector_count(vectors: Vectors) -> int:

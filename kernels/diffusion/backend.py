@@ -3,17 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
-from ..concepts.concept import Family, Vectors
-
 T = TypeVar("T")
 
-Prompt = Sequence[str | Vectors]  # text with concept vectors in it
+Family = Literal["SD1", "SD2", "SDXL"]
+Vectors = Mapping[str, Tensor]  # one [n, D] tensor for each text encoder
+Prompt = Sequence[str | Vectors]  # text with token vectors in it
 Conditioning = Mapping[str, Tensor]  # opaque, but every tensor has one row for each prompt
+
+ENCODERS: Mapping[Family, tuple[str, ...]] = {"SD1": ("l",), "SD2": ("h",), "SDXL": ("l", "g")}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class CheckedGradient:
 
 
 class Backend(Protocol):
-    """A latent diffusion model at one resolution.
+    """A latent diffusion model at one resolution, which is the side of its square.
 
     Its latents have about unit variance, and a noisy one is `latent + sigma * noise`.
     """
@@ -46,7 +48,11 @@ class Backend(Protocol):
 
     @property
     def latent_shape(self) -> tuple[int, ...]:
-        """C, H and W."""
+        """C, H and W, of a square picture."""
+
+    @property
+    def side_multiple(self) -> int:
+        """The sides of any other picture are multiples of so many pixels."""
 
     @property
     def widths(self) -> Mapping[str, int]:
@@ -57,10 +63,10 @@ class Backend(Protocol):
         """How many denoiser passes fit in memory together."""
 
     def encode_pictures(self, pictures: Tensor) -> Tensor:
-        """[B, 3, S, S] in [0, 1] to latents on the CPU. Not for use inside `loaded`."""
+        """[B, 3, H, W] in [0, 1] to latents on the CPU. Not for use inside `loaded`."""
 
     def decode_latents(self, latents: Tensor) -> Tensor:
-        """Latents to [B, 3, S, S] in [0, 1] on the CPU. Not for use inside `loaded`."""
+        """Latents to [B, 3, H, W] in [0, 1] on the CPU. Not for use inside `loaded`."""
 
     def check_memory(self, gradients: bool) -> None:
         """Without loading them, refuse weights that cannot fit or cannot do the work."""
@@ -89,8 +95,14 @@ class Backend(Protocol):
     def encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
         """Gradients reach the vectors in the prompts."""
 
-    def predict_noise(self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
-        """One pass for each row: [B, C, H, W] and [B] to float32 [B, C, H, W]."""
+    def predict_noise(
+        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None
+    ) -> Tensor:
+        """One pass for each row: [B, C, H, W] and [B] to float32 [B, C, H, W].
+
+        `sizes` [B, 6] are each picture's original size, its crop's corner and its bucket's size, on
+        the CPU and with the height first. Without them, it is whole and of the latent's size.
+        """
 
     def within_memory(self, work: Callable[[], T]) -> T:
         """Run `work`. If memory runs out, lower `passes_at_once` and run it again."""

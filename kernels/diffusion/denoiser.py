@@ -1,5 +1,6 @@
 """Passes of the denoiser, in micro-batches that fit, and counted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -7,27 +8,34 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from .backend import Backend, Conditioning
+from .buckets import Latent
 from .noise import nearest_sigmas
 
 BACKWARD_COST = 1.08  # of a forward pass, by SD1.5's FLOP counts with frozen weights
+NOT_FINITE = (
+    "The model produced NaN or infinite values. In half precision this is usually an overflow: "
+    "run it in bf16 or fp32. Otherwise the checkpoint or a LoRA is damaged."
+)
 
 
 @dataclass(frozen=True)
 class Noised:
-    """Latents with known noise on them: lines 3 to 5 of Algorithm 1.
+    """Latents of one shape with known noise on them: lines 3 to 5 of Algorithm 1.
 
-    A batch grows with the concepts, so it stays where it was drawn. Only the rows that are read
+    A batch may be large, so it stays where it was drawn. Only the rows that are read
     go to the device.
     """
 
     _latents: Tensor  # [B, C, H, W]
     _noise: Tensor  # [B, C, H, W]
     _sigma: Tensor  # [B]
+    sizes: Tensor | None  # [B, 6], as `Backend.predict_noise` takes them
     device: torch.device
 
     def __getitem__(self, rows: Tensor) -> "Noised":
         rows = rows.cpu()
-        return Noised(self._latents[rows], self._noise[rows], self._sigma[rows], self.device)
+        sizes = None if self.sizes is None else self.sizes[rows]
+        return Noised(self._latents[rows], self._noise[rows], self._sigma[rows], sizes, self.device)
 
     @property
     def noise(self) -> Tensor:
@@ -47,8 +55,14 @@ def sigma_at(backend: Backend, levels: Tensor) -> Tensor:
     return nearest_sigmas(backend.sigmas, levels)
 
 
-def add_noise(backend: Backend, latents: Tensor, noise: Tensor, levels: Tensor) -> Noised:
-    return Noised(latents, noise, sigma_at(backend, levels), backend.device)
+def add_noise(
+    backend: Backend, latents: Sequence[Latent] | Tensor, noise: Tensor, levels: Tensor
+) -> Noised:
+    if isinstance(latents, Tensor):
+        return Noised(latents, noise, sigma_at(backend, levels), None, backend.device)
+    values = torch.stack([latent.values for latent in latents])
+    sizes = torch.tensor([latent.bucket.sizes for latent in latents])
+    return Noised(values, noise, sigma_at(backend, levels), sizes, backend.device)
 
 
 @dataclass
@@ -63,20 +77,33 @@ class Denoiser:
 
     @torch.no_grad()
     def predict(
-        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, prompts: Tensor
+        self,
+        noisy: Tensor,
+        sigma: Tensor,
+        conditioning: Conditioning,
+        prompts: Tensor,
+        sizes: Tensor | None = None,
     ) -> Tensor:
         """The noise in each `noisy[i]`, given row `prompts[i]` of the conditioning."""
         self.forward += len(prompts)
-        return self.backend.within_memory(lambda: self.trace(noisy, sigma, conditioning, prompts))
+        return self.backend.within_memory(
+            lambda: self.trace(noisy, sigma, conditioning, prompts, sizes)
+        )
 
     def trace(
-        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, prompts: Tensor
+        self,
+        noisy: Tensor,
+        sigma: Tensor,
+        conditioning: Conditioning,
+        prompts: Tensor,
+        sizes: Tensor | None = None,
     ) -> Tensor:
         """As `predict`, with gradients. The caller counts the passes and handles lack of memory."""
 
         def run(rows: slice) -> Tensor:
             chosen = {key: values[prompts[rows]] for key, values in conditioning.items()}
-            return self.backend.predict_noise(noisy[rows], sigma[rows], chosen)
+            own = None if sizes is None else sizes[rows]
+            return self.backend.predict_noise(noisy[rows], sigma[rows], chosen, own)
 
         size = self.backend.passes_at_once
         chunks = [slice(start, start + size) for start in range(0, len(prompts), size)]

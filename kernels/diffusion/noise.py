@@ -43,6 +43,9 @@ class NoiseRange:
 
 
 EVERY_LEVEL = NoiseRange()
+# Where prompts are told apart. With less noise the picture gives the noise away, and with more
+# little of the picture is left.
+SCORING = NoiseRange(-0.3, -4.24)
 
 
 def nearest_sigmas(schedule: Tensor, levels: Tensor) -> Tensor:

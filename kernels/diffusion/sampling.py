@@ -1,6 +1,6 @@
-"""Pictures of concepts, for previews and sheets."""
+"""Pictures of prompts, for previews and sheets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import torch
@@ -48,8 +48,10 @@ class RoughDecoder:
     It shows previews while the VAE is out of memory.
     """
 
-    def __init__(self, latents: Tensor, colours: Tensor) -> None:
-        inputs, wanted = self._inputs(latents).flatten(0, 2), colours.movedim(1, -1).flatten(0, 2)
+    def __init__(self, latents: Iterable[Tensor], colours: Iterable[Tensor]) -> None:
+        """Each latent [C, h, w] has colours [3, h, w] of its own shape."""
+        inputs = self._inputs(torch.cat([each.flatten(1).T for each in latents]))
+        wanted = torch.cat([each.flatten(1).T for each in colours])
         self._matrix = torch.linalg.pinv(inputs.T @ inputs) @ (inputs.T @ wanted)
 
     def __call__(self, latents: Tensor) -> Tensor:

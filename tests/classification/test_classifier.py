@@ -15,14 +15,11 @@ from concept_discovery.formats.library import load_concepts
 from concept_discovery.kernels.concepts.classification import classifier
 from concept_discovery.kernels.concepts.classification.classifier import Classifier, Named, classify
 from concept_discovery.kernels.concepts.classification.predictions import NO_MATCH, NOT_SURE
-from concept_discovery.kernels.concepts.classification.sequential_test import (
-    FIRST_ROUND,
-    Contest,
-    shared_draws,
-)
 from concept_discovery.kernels.concepts.classification.settings import ClassifierSettings
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 from concept_discovery.kernels.concepts.editing import merge, renamed
+from concept_discovery.kernels.concepts.sequential_test import SequentialTest
+from concept_discovery.kernels.concepts.weights import FIRST_ROUND, shared_draws
 from concept_discovery.kernels.diffusion.denoiser import sigma_at
 from concept_discovery.kernels.errors import UserError
 
@@ -57,7 +54,7 @@ def test_exact_weights_agree_with_scipy_also_for_twin_concepts(seed, count, twin
     if twins:
         residuals[:, 1] = residuals[:, 0]
     grams = torch.tensor(residuals @ residuals.transpose(0, 2, 1))
-    ours = Contest(torch.arange(count), torch.zeros(count), grams).weights().numpy()
+    ours = SequentialTest(torch.arange(count), torch.zeros(count), grams).weights().numpy()
     theirs = scipy_weights(residuals)
     if twins:  # only their sum is determined
         ours, theirs = (np.r_[w[:2].sum(), w[2:]] for w in (ours, theirs))
@@ -69,15 +66,15 @@ def test_weights_of_several_roles_agree_with_scipy(seed, sizes):
     random, roles = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
     residuals = random.normal(size=(4, 1, 40)) + 0.5 * random.normal(size=(4, len(roles), 40))
     grams = torch.tensor(residuals @ residuals.transpose(0, 2, 1))
-    ours = Contest(torch.arange(len(roles)), torch.tensor(roles), grams).weights()
+    ours = SequentialTest(torch.arange(len(roles)), torch.tensor(roles), grams).weights()
     np.testing.assert_allclose(ours, scipy_weights(residuals, roles), atol=1e-4)
 
 
 def test_signed_weights_rank_the_concepts_that_exact_weights_leave_at_zero():
     along = torch.tensor([[0.1, 1], [1, 1], [3, 1]], dtype=torch.float64)
-    contest = Contest(torch.arange(3), torch.zeros(3), (along @ along.T)[None])
-    assert contest.weights().tolist() == [1, 0, 0]
-    near, middle, far = contest.signed_weights()
+    test = SequentialTest(torch.arange(3), torch.zeros(3), (along @ along.T)[None])
+    assert test.weights().tolist() == [1, 0, 0]
+    near, middle, far = test.signed_weights()
     assert near > middle > 0 > far
     assert near + middle + far == pytest.approx(1)
 

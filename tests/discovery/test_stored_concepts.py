@@ -16,7 +16,8 @@ from safetensors.torch import load_file, save_file
 
 from concept_discovery.backends.comfy.folders import embedding_roots
 from concept_discovery.formats.library import find_saved, list_saved, load_concepts, save_concepts
-from concept_discovery.kernels.concepts.concept import ENCODERS, Concept, ConceptSet, Source
+from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
+from concept_discovery.kernels.diffusion.backend import ENCODERS
 from concept_discovery.kernels.errors import UserError
 
 WIDTHS = {"l": 768, "h": 1024, "g": 1280}

@@ -6,27 +6,27 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from ...diffusion.backend import Backend, Conditioning
+from ...diffusion.backend import Backend
+from ...diffusion.buckets import ENCODED_AT_ONCE, Latent, Size, encode
 from ...diffusion.denoiser import Denoiser
-from ...pictures import picture_names, squares
+from ...pictures import picture_names, size_of
 from ...progress import Observer, Progress, unobserved
 from ..as_trained import prompts_for, rival_groups
 from ..concept import ConceptSet
+from ..weights import Query, Solution, solve
 from .predictions import JOINT, NO_MATCH, NOT_SURE, Sorting, Verdict
 from .probe import Probe, check_probe, subfolder
-from .sequential_test import NO_ROLE, Contest, settle
 from .settings import ClassifierSettings
 
 CHUNK = 64  # latents held at once; the VAE and the denoiser take turns on the device this often
-ENCODED_AT_ONCE = 4
 
 
 class Named(NamedTuple):
     name: str
     picture: Tensor
+    original: Size | None = None  # its true size, if it was shrunk on reading
 
 
 def classify(
@@ -74,10 +74,10 @@ class Classifier:
             names, latents = self._encode(islice(pictures, CHUNK))
             if not names:
                 return
-            contests = self._weigh(torch.cat(latents))
+            solutions = self._solve(latents)
             self._done += len(names)
             self._report()
-            yield from map(self._verdict, names, contests)
+            yield from map(self._verdict, names, solutions)
 
     def _by_class(self, verdicts: Iterator[Verdict]) -> Iterator[Verdict]:
         verdicts = (replace(verdict, given=subfolder(verdict.name)) for verdict in verdicts)
@@ -88,65 +88,54 @@ class Classifier:
         yield from map(probe.relabel, waiting)
         yield from map(probe.relabel, verdicts)
 
-    def _encode(self, pictures: Iterator[Named]) -> tuple[list[str], list[Tensor]]:
+    def _encode(self, pictures: Iterator[Named]) -> tuple[list[str], list[Latent]]:
         names, latents = [], []
         while few := list(islice(pictures, ENCODED_AT_ONCE)):
             self._report()
-            batch = squares((each.picture for each in few), self.backend.resolution)
-            latents.append(self.backend.encode_pictures(batch))
+            sizes = [each.original or size_of(each.picture) for each in few]
+            latents += encode(self.backend, [each.picture for each in few], sizes)
             names += [each.name for each in few]
         return names, latents
 
-    def _weigh(self, latents: Tensor) -> list[Contest]:
-        contests = [Contest(*self._entrants) for _ in latents]
+    def _solve(self, latents: Sequence[Latent]) -> list[Solution]:
+        """The probe compares pictures with each other, so for it every prompt gets every draw."""
+        prompts, settings = [*prompts_for(self.concepts), [""]], self.settings
+        alone = sum(map(len, self._candidates)) == 1
+        baseline = len(prompts) - 1 if settings.allow_no_match or alone else None
         with self.backend.loaded(gradients=False):
-            denoiser = Denoiser(self.backend)
-            settle(denoiser, latents, self._conditioning, contests, self.settings, self._report)
-        return contests
+            return solve(
+                Denoiser(self.backend),
+                prompts,
+                [Query([latent], self._candidates, baseline) for latent in latents],
+                settings.draws,
+                settings.seed,
+                exhaustive=settings.probe,
+                between_batches=self._report,
+            )
 
-    def _verdict(self, name: str, contest: Contest) -> Verdict:
-        weights, names = contest.weights(), self.concepts.names
-        leaders = contest.leaders(weights)
-        joined = tuple(names[index] for index in contest.prompts[leaders])
-        share, unexplained = len(leaders) * weights[leaders].min(), contest.unexplained(leaders)
-        confidence = min(float(share), 1 - unexplained)
-        of_all = torch.zeros(len(names) + 1).index_put((contest.prompts,), weights)[:-1]
-        signed = tuple(contest.signed_weights().tolist()) if self.settings.probe else ()
+    def _verdict(self, name: str, solution: Solution) -> Verdict:
+        joined = tuple(self.concepts.names[index] for index in solution.leaders)
         verdict = Verdict(
             name,
-            tuple(of_all.tolist()),
+            tuple(solution.weights[:-1].tolist()),
             JOINT.join(joined),
-            confidence,
-            contest.passes,
-            signed=signed,
+            solution.confidence,
+            solution.passes,
+            signed=tuple(solution.signed.tolist()) if self.settings.probe else (),
             joined=joined,
         )
-        if unexplained > 0.5 and (self.settings.allow_no_match or not self.settings.probe):
-            return verdict.relabelled(NO_MATCH, unexplained)
+        if solution.unexplained > 0.5 and (self.settings.allow_no_match or not self.settings.probe):
+            return verdict.relabelled(NO_MATCH, solution.unexplained)
         return verdict
 
     @cached_property
-    def _entrants(self) -> tuple[Tensor, Tensor]:
-        """The prompts that every contest begins with, and their roles.
-
-        A copy of an earlier concept is left out, or rounding would choose between the two.
-        """
-        concepts, distinct = self.concepts.concepts, {}
-        for role, rivals in enumerate(rival_groups(self.concepts)):
-            for index in reversed(rivals):
-                vectors = sorted(concepts[index].vectors.items())
-                values = b"".join(rows.numpy().tobytes() for _, rows in vectors)
-                distinct[role, values] = (index, role)
-        entrants = sorted(distinct.values())
-        if self.settings.allow_no_match or len(entrants) == 1:
-            entrants.append((len(concepts), NO_ROLE))
-        prompts, roles = torch.tensor(entrants).T
-        return prompts, roles
-
-    @cached_property
-    def _conditioning(self) -> Conditioning:
-        """A row for each concept, and then the empty prompt's."""
-        return self.backend.encode_prompts([*prompts_for(self.concepts), [""]])
+    def _candidates(self) -> list[list[int]]:
+        """Of each role. A copy of an earlier concept is left out, or rounding would choose."""
+        concepts = self.concepts.concepts
+        return [
+            sorted({concepts[index].identity: index for index in reversed(rivals)}.values())
+            for rivals in rival_groups(self.concepts)
+        ]
 
     def _report(self) -> None:
         self.observe(Progress("Classifying", self._done, len(self.names)))

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from ...errors import UserError
+from ..weights import MOST_DRAWS
 
-MOST_DRAWS, PROBE_DRAWS = 16, 7
+PROBE_DRAWS = 7
 
 # The nodes' tooltips and the command's help.
 HELP = {
@@ -15,8 +16,8 @@ HELP = {
     "min_confidence": "Label a picture 'not sure' if its confidence is below this.",
     "max_draws": f"The most noise draws for one picture. 0 is {MOST_DRAWS}, of which a clear "
     f"picture needs few. With the probe every picture gets them all, and 0 is {PROBE_DRAWS}.",
-    "resolution": "The side of the square that the model sees. 0 is the one that the concepts "
-    "were discovered at, or else the model's own.",
+    "resolution": "Whole pictures are scaled to about the area of a square of this side. 0 is the "
+    "one that the concepts were discovered at, or else the model's own.",
     "seed": "Chooses the noise, which is the same for every picture.",
     "copies": "Also copy the pictures into one folder for each label. Originals are never moved.",
     "decimal_comma": "Write 0,5 and separate with semicolons, as Excel expects in much of Europe.",

@@ -4,8 +4,9 @@ import re
 import unicodedata
 from difflib import get_close_matches
 
+from ....diffusion.backend import Vectors
 from ....errors import UserError
-from ...concept import ConceptSet, Vectors
+from ...concept import ConceptSet
 from .text import LETTER, NAMED, WORD_END, PromptText, outline_of
 
 WIDE_OPENING, WIDE_CLOSING = "\uff1c\ufe64", "\uff1e\ufe65"

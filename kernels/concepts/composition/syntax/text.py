@@ -5,10 +5,9 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NoReturn
 
-from ....diffusion.backend import Prompt
+from ....diffusion.backend import Prompt, Vectors
 from ....errors import UserError
 from ....limits import Limit
-from ...concept import Vectors
 
 CHARACTERS = Limit(100_000, "characters", "Shorten it.")
 

@@ -1,42 +1,34 @@
-"""Solve pictures' weights with as few noise draws as their answers need.
+"""Exact weights from the draws so far, and whether more draws could change the answer.
 
-Every draw gives each remaining prompt one pass on the same noisy latent. After each round the
-weights are solved exactly, and paired t-tests over the draws decide what happens next.
+Every draw gives each remaining prompt one pass on the same noisy latent. When the weights sum to 1
+the unconditional score cancels out of equation 11, and the loss is `w' G w`, where G holds the
+inner products of the prompts' residuals. Paired t-tests over the draws decide when to stop.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
+from scipy.optimize import nnls
 from scipy.special import stdtr
 from torch import Tensor
 
-from ...diffusion.backend import Conditioning
-from ...diffusion.denoiser import Denoiser
-from ...diffusion.noise import NoiseRange
-from ...rng import generator_for
-from ..weights import pooled, residual_grams, solve_weights
-from .settings import ClassifierSettings
-
-# With less noise the picture gives the noise away, and with more little of it is left.
-LEVELS = NoiseRange(-0.3, -4.24)
-GOLDEN_RATIO = (5**0.5 - 1) / 2  # stepping by it covers the levels evenly, wherever one stops
-FIRST_ROUND, LATER_ROUNDS = 3, 2  # draws
-SURE_OF_LEADER, SURE_OF_LOSER = 0.9, 0.8
-NO_ROLE = -1  # of the empty prompt, which gets no weight and only has to be beaten
+SURE_OF_LEADER = 0.9  # a wrong label costs more than a few draws
+SURE_OF_LOSER = 0.8  # of a prompt that has no weight already
+NO_ROLE = -1  # of the baseline, which gets no weight and only has to be beaten
 IMBALANCE_COST = 1e5  # against a loss of about 1
 SHRINKAGE = 0.2  # of the mean squared distance between the prompts' predictions and their mean
 
 
 @dataclass
-class Contest:
+class SequentialTest:
     """The prompts that may still have a weight in one picture, and their residuals so far."""
 
     prompts: Tensor  # [C], rows of the conditioning
     roles: Tensor  # [C]; the picture has one prompt of each role, and the roles weigh the same
     grams: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.float64))  # [D, C, C]
     passes: int = 0
+    decided: bool = False
 
     def weights(self) -> Tensor:
         """The exact weights [C] on all the draws so far."""
@@ -61,7 +53,7 @@ class Contest:
         return (self._members() * weights).argmax(1)
 
     def unexplained(self, leaders: Tensor) -> float:
-        """The empty prompt's weight, against the leaders together. It is 0 without that prompt."""
+        """The baseline's weight, against the leaders together. It is 0 without a baseline."""
         if NO_ROLE not in self.roles:
             return 0.0
         sides = self._sides(leaders)
@@ -71,8 +63,10 @@ class Contest:
         self.grams = torch.cat([self.grams, grams])
         self.passes += grams.shape[:2].numel()
 
-    def narrow(self) -> bool:
-        """Drop the clear losers. True if more draws could still change the answer."""
+    def review(self, narrow: bool) -> None:
+        """Decide if more draws could not change the answer. `narrow` drops the clear losers."""
+        if len(self.grams) < 2:
+            return
         each = pooled(self.grams[:, None])  # [D, C, C], every draw on one scale
         w, members, unit = self.weights().double(), self._members(), torch.eye(len(self.roles))
         leaders, slopes = self.leaders(w), each @ w
@@ -92,58 +86,38 @@ class Contest:
         if NO_ROLE in self.roles:
             matched = float(_surely_positive(_losses(each, self._sides(leaders)).diff()))
             in_doubt = matched > 1 - SURE_OF_LEADER and (in_doubt or matched < SURE_OF_LEADER)
-        self.prompts, self.roles = self.prompts[~lost], self.roles[~lost]
-        self.grams = self.grams[:, ~lost][:, :, ~lost]
-        return in_doubt
+        self.decided = not in_doubt
+        if narrow:
+            self.prompts, self.roles = self.prompts[~lost], self.roles[~lost]
+            self.grams = self.grams[:, ~lost][:, :, ~lost]
 
     def _members(self) -> Tensor:
         """[R, C]: 1 where a prompt has a role."""
         return (self.roles == torch.arange(int(self.roles.max()) + 1)[:, None]).double()
 
     def _sides(self, leaders: Tensor) -> Tensor:
-        """Two rows of weights [2, C]: the leaders alike, and the empty prompt alone."""
+        """Two rows of weights [2, C]: the leaders alike, and the baseline alone."""
         together = torch.eye(len(self.roles), dtype=torch.float64)[leaders].mean(0)
         return torch.stack([together, (self.roles == NO_ROLE).double()])
 
 
-def settle(
-    denoiser: Denoiser,
-    latents: Tensor,
-    conditioning: Conditioning,
-    contests: Sequence[Contest],
-    settings: ClassifierSettings,
-    between_batches: Callable[[], None],
-) -> None:
-    """Run each latent's contest until it is decided. The draws depend on the seed alone.
+def pooled(grams: Tensor) -> Tensor:
+    """[..., D, C, C] to [..., C, C], every draw counting the same whatever its noise level."""
+    return (grams / grams.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]).mean(-3)
 
-    The probe compares pictures with each other, so for it every prompt gets every draw.
+
+def solve_weights(grams: Tensor) -> Tensor:
+    """For each G of [N, C, C], the w >= 0 with sum 1 that minimises `w' G w`: [N, C].
+
+    With G = R'R, that is the direction of the x >= 0 that minimises `|Rx|^2 + (sum(x) - 1)^2`.
     """
-    first_round = settings.draws if settings.probe else FIRST_ROUND
-    unsettled, done = list(range(len(contests))), 0
-    while unsettled:
-        turn = range(done, min(done + LATER_ROUNDS if done else first_round, settings.draws))
-        noise, levels = shared_draws(turn, latents.shape[1:], settings.seed)
-        by_size = defaultdict(list)
-        for index in unsettled:
-            by_size[len(contests[index].prompts)].append(index)
-        for size, indices in by_size.items():
-            for rows in torch.tensor(indices).split(denoiser.backend.passes_at_once // size or 1):
-                between_batches()
-                prompts = torch.stack([contests[row].prompts for row in rows])
-                grams = residual_grams(
-                    denoiser, latents[rows], conditioning, prompts, noise, levels
-                )
-                for row, gram in zip(rows, grams, strict=True):
-                    contests[row].add(gram)
-        done = turn.stop
-        unsettled = [i for i in unsettled if done < settings.draws and contests[i].narrow()]
-
-
-def shared_draws(draws: range, shape: Sequence[int], seed: int) -> tuple[Tensor, Tensor]:
-    """The noise [D, C, H, W] and levels [D] of those draws."""
-    noise = [torch.randn(*shape, generator=generator_for(seed, "classify", d)) for d in draws]
-    spread = (0.5 + GOLDEN_RATIO * torch.tensor(draws)) % 1
-    return torch.stack(noise), LEVELS.at(spread)
+    values, vectors = torch.linalg.eigh(grams.double())
+    roots = (values / values[:, -1:]).nan_to_num().clamp(min=0).sqrt()[..., None] * vectors.mT
+    size = grams.shape[-1]
+    target = np.r_[np.zeros(size), 1]
+    solved = [nnls(np.vstack([root.numpy(), np.ones(size)]), target)[0] for root in roots]
+    weights = torch.tensor(np.array(solved)).view(-1, size)
+    return (weights / weights.sum(1, keepdim=True)).float()
 
 
 def _losses(grams: Tensor, weights: Tensor) -> Tensor:
