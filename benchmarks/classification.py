@@ -24,7 +24,7 @@ from ..demo.scenes import word_concepts
 from ..formats.library import load_concepts
 from ..kernels.concepts.as_trained import prompts_for
 from ..kernels.concepts.classification.classifier import classify
-from ..kernels.concepts.classification.predictions import NO_MATCH, Verdict
+from ..kernels.concepts.classification.predictions import NO_MATCH, Prediction
 from ..kernels.concepts.classification.settings import ClassifierSettings
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.discovery.discover import discover
@@ -60,11 +60,11 @@ class Trial:
         settings, known = Settings(num_concepts=CLASSES, samples=0), list(self.pictures[self.known])
         return discover(self.backend, known, settings, lambda: self.dino).concepts
 
-    def verdicts(
+    def predictions(
         self, pictures: Tensor, names: list[str] | None = None, **options: Any
-    ) -> Sequence[Verdict]:
+    ) -> Sequence[Prediction]:
         settings = ClassifierSettings(**options)
-        return classify(self.backend, self.concepts, list(pictures), settings, names).verdicts
+        return classify(self.backend, self.concepts, list(pictures), settings, names).predictions
 
     def right(self, guesses: Any) -> float:
         return float((torch.as_tensor(guesses) == self.truth).float().mean())
@@ -83,20 +83,20 @@ def others_like(known: Garments, names: list[str], seed: int) -> tuple[Tensor, T
 
 
 def without_labels(trial: Trial) -> Figures:
-    verdicts = trial.verdicts(trial.unseen)
-    leaders = torch.tensor([verdict.weights for verdict in verdicts]).argmax(1)
+    predictions = trial.predictions(trial.unseen)
+    leaders = torch.tensor([prediction.weights for prediction in predictions]).argmax(1)
     usual = torch.stack([trial.truth[leaders == leader].mode().values for leader in leaders])
-    confidence = [verdict.confidence for verdict in verdicts]
+    confidence = [prediction.confidence for prediction in predictions]
     return {
         "ours, no labels": trial.matched(leaders),
-        "  passes a picture": mean(verdict.passes for verdict in verdicts),
+        "  passes a picture": mean(prediction.passes for prediction in predictions),
         "  AUROC of the confidence": roc_auc_score(usual == trial.truth, confidence),
     }
 
 
 def no_match(trial: Trial) -> Figures:
     def refused(pictures: Tensor) -> float:
-        return mean(v.label == NO_MATCH for v in trial.verdicts(pictures, allow_no_match=True))
+        return mean(v.label == NO_MATCH for v in trial.predictions(pictures, allow_no_match=True))
 
     others = unseen_set([g for g in GARMENTS if g not in trial.garments], 5, trial.number).pictures
     return {
@@ -109,11 +109,11 @@ def with_probe(trial: Trial) -> Figures:
     pairs = zip(trial.labels.tolist(), trial.known, strict=True)
     names = [f"{label}/picture" if known else "picture" for label, known in pairs]
     started = clock()
-    verdicts = trial.verdicts(trial.pictures, names=names, probe=True)
+    predictions = trial.predictions(trial.pictures, names=names, probe=True)
     return {
-        "ours, with the probe": trial.right([int(v.label) for v in verdicts if not v.given]),
-        "  its passes a picture": mean(verdict.passes for verdict in verdicts),
-        "  its seconds a picture": (clock() - started) / len(verdicts),
+        "ours, with the probe": trial.right([int(v.label) for v in predictions if not v.given]),
+        "  its passes a picture": mean(prediction.passes for prediction in predictions),
+        "  its seconds a picture": (clock() - started) / len(predictions),
     }
 
 

@@ -79,10 +79,10 @@ class Jobs:
         return self._on_pictures(ConceptAttentionMaps, pictures, concepts, only=_phrases(1)[0])
 
     def saving(self, pictures: int, concepts: int) -> Work:
-        sorting = self._on_pictures(ConceptClassifier, 5, concepts, max_draws=1)().args[3]
-        verdicts = sorting.verdicts * (pictures // 5)
-        sorting = replace(sorting, verdicts=verdicts, pictures=self._pictures(pictures))
-        return partial(save_labels, sorting, self.root / "sorted", True, None, False, unobserved)
+        results = self._on_pictures(ConceptClassifier, 5, concepts, max_draws=1)().args[3]
+        predictions = results.predictions * (pictures // 5)
+        results = replace(results, predictions=predictions, pictures=self._pictures(pictures))
+        return partial(save_labels, results, self.root / "sorted", True, None, False, unobserved)
 
     def naming(self, pictures: int, concepts: int) -> Work:
         return partial(ConceptName.execute, self._with_pictures(pictures, concepts), self.clip)

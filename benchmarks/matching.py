@@ -15,7 +15,7 @@ from ..formats.picture_folders import list_pictures
 from ..formats.pictures import read_pictures
 from ..kernels.features import Extractor
 from ..kernels.matching.generator import Generator, render
-from ..kernels.matching.search import Method, Networks, Settings, match
+from ..kernels.matching.search import MatchSettings, Method, Networks, match
 from ..networks.extractors import load_extractor
 from ..networks.gans import build_generator
 from ..sheets.layout import TILE, page, row, tile
@@ -43,7 +43,9 @@ def input_sets(gan: Generator, photos: Path) -> Iterator[tuple[str, list[Tensor]
 
 def timed(networks: Networks, pictures: list[Tensor], count: int, method: Method) -> dict[str, Any]:
     started = clock()
-    found = match(networks, pictures, torch.ones(1, len(pictures)), Settings(count, method=method))
+    found = match(
+        networks, pictures, torch.ones(1, len(pictures)), MatchSettings(count, method=method)
+    )
     seconds = clock() - started
     drawn = render(networks.gan, found.latents, networks.device)
     return {**found.report, "seconds": seconds, "tiles": row([tile(each) for each in drawn])}

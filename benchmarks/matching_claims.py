@@ -12,7 +12,7 @@ from ..demo.judge import judge
 from ..demo.training.gan import WEIGHTS
 from ..formats.gans import read_gan
 from ..kernels.matching.generator import render
-from ..kernels.matching.search import Networks, Settings, match
+from ..kernels.matching.search import MatchSettings, Networks, match
 from ..kernels.matching.similarity import KERNELS
 from ..kernels.matching.weights import sweep_weights
 from ..networks.extractors import load_extractor
@@ -36,7 +36,7 @@ def mixed_sets(size: int, trials: int, seed: int = 0) -> Iterator[Garments]:
 
 
 def judged(
-    networks: Networks, inputs: Garments, weights: Tensor, settings: Settings
+    networks: Networks, inputs: Garments, weights: Tensor, settings: MatchSettings
 ) -> tuple[Tensor, Tensor]:
     """Whether each output has each input's garment [outputs, m], and its tint."""
     found = match(networks, list(inputs.pictures), weights, settings)
@@ -46,7 +46,7 @@ def judged(
 
 def moved_by_weights(trials: int, steps: int = 0) -> Tensor:
     """How often an output has an input's garment and its tint, as its weight rises: [2, frames]."""
-    networks, settings = demo_networks("pixels"), Settings(count=1, steps=steps)
+    networks, settings = demo_networks("pixels"), MatchSettings(count=1, steps=steps)
     sweeps = [judged(networks, pair, SWEEP, settings) for pair in mixed_sets(2, trials)]
     first, second = torch.stack([torch.stack(s) for s in sweeps]).float().mean(0).unbind(-1)
     return (first.flip(1) + second) / 2
@@ -55,14 +55,16 @@ def moved_by_weights(trials: int, steps: int = 0) -> Tensor:
 def kept_by(extractor: str, trials: int, steps: int = 0) -> tuple[float, float]:
     """How often an output has the garment of its one input, and how often its tint."""
     networks, alone = demo_networks(extractor), torch.ones(1, 1)
-    runs = [judged(networks, one, alone, Settings(steps=steps)) for one in mixed_sets(1, trials)]
+    runs = [
+        judged(networks, one, alone, MatchSettings(steps=steps)) for one in mixed_sets(1, trials)
+    ]
     garments, tints = torch.stack([torch.stack(run) for run in runs]).float().mean((0, 2, 3))
     return float(garments), float(tints)
 
 
 def covered_by(kernel: str, trials: int, steps: int = 0) -> float:
     """The share of four unlike inputs whose garment and tint are in one of four outputs."""
-    networks, settings = demo_networks("pixels"), Settings(count=4, steps=steps, kernel=kernel)
+    networks, settings = demo_networks("pixels"), MatchSettings(count=4, steps=steps, kernel=kernel)
     runs = [judged(networks, four, torch.ones(1, 4), settings) for four in mixed_sets(4, trials)]
     return mean(float((garments & tints).any(0).float().mean()) for garments, tints in runs)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..formats.gans.stylegan_keys import block_key
 from ..kernels.matching.generator import Blueprint, render
-from ..kernels.matching.search import Networks, Settings, match
+from ..kernels.matching.search import MatchSettings, Networks, match
 from ..networks.extractors import load_extractor
 from ..networks.gans import build_generator
 from ._timing import clock
@@ -49,7 +49,7 @@ def main() -> None:
     pictures = list(torch.rand(2, 3, *gan.resolution, generator=random))
     for count in parser.parse_args().counts:
         started = clock()
-        settings = Settings(count, steps=1, space="W+", pool=2)
+        settings = MatchSettings(count, steps=1, space="W+", pool=2)
         found = match(networks, pictures, torch.ones(1, 2), settings)
         render(gan, found.latents, networks.device)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

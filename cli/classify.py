@@ -18,7 +18,7 @@ from ..formats.picture_folders import check_apart, list_pictures
 from ..formats.pictures import MAX_SIZE, read_pictures, stored_size
 from ..kernels.concepts.as_trained import resolution_for
 from ..kernels.concepts.classification.classifier import Classifier, Named
-from ..kernels.concepts.classification.predictions import Verdict
+from ..kernels.concepts.classification.predictions import Prediction
 from ..kernels.concepts.classification.probe import check_probe, subfolder
 from ..kernels.concepts.classification.settings import HELP, ClassifierSettings
 from ..kernels.errors import UserError
@@ -75,31 +75,33 @@ def run(options: argparse.Namespace) -> None:
         classifier = Classifier(backend, concepts, settings, list(paths), observe)
         # Visible from the start, so that a run which stops after hours keeps what it has done.
         folder = fill_new_folder(wanted, lambda _: None)
-        verdicts = _sort(classifier, paths, folder, options)
-    _write_sheet(verdicts, paths, folder / SHEET)
+        predictions = _sort(classifier, paths, folder, options)
+    _write_sheet(predictions, paths, folder / SHEET)
 
-    for label, count in Counter(verdict.label for verdict in verdicts).most_common():
+    for label, count in Counter(prediction.label for prediction in predictions).most_common():
         print(f"{count:8,} {label}", file=sys.stderr)
     if (accuracy := classifier.probe_accuracy) is not None:
         print(f"The probe gets {accuracy:.0%} of held-out examples right.", file=sys.stderr)
     print(folder / TABLE, folder / SHEET, sep="\n")
-    if unread := len(paths) - len(verdicts):
+    if unread := len(paths) - len(predictions):
         raise UserError(f"{unread} of {len(paths)} pictures could not be read, and have no label.")
 
 
 def _sort(
     classifier: Classifier, paths: Mapping[str, Path], folder: Path, options: argparse.Namespace
-) -> list[Verdict]:
-    """Write each picture's row, and its copy, as soon as it has a verdict."""
+) -> list[Prediction]:
+    """Write each picture's row, and its copy, as soon as it has a prediction."""
     pictures = _readable(paths, max(MAX_SIZE, 2 * classifier.backend.resolution))
-    verdicts, copies = [], LabelFolders(folder)
+    predictions, copies = [], LabelFolders(folder)
     with label_table(folder, classifier.concepts.names, options.decimal_comma) as table:
-        for verdict in classifier.verdicts(pictures):
-            verdicts.append(replace(verdict, weights=(), signed=()))  # only the table needs them
-            table.add(verdict)
+        for prediction in classifier.predictions(pictures):
+            predictions.append(
+                replace(prediction, weights=(), signed=())
+            )  # only the table needs them
+            table.add(prediction)
             if options.copies:
-                copies.copy(verdict.label, paths[verdict.name])
-    return verdicts
+                copies.copy(prediction.label, paths[prediction.name])
+    return predictions
 
 
 def _readable(paths: Mapping[str, Path], max_size: int) -> Iterator[Named]:
@@ -111,9 +113,9 @@ def _readable(paths: Mapping[str, Path], max_size: int) -> Iterator[Named]:
             print(f"\n{error}", file=sys.stderr)
 
 
-def _write_sheet(verdicts: Sequence[Verdict], paths: Mapping[str, Path], file: Path) -> None:
+def _write_sheet(predictions: Sequence[Prediction], paths: Mapping[str, Path], file: Path) -> None:
     def picture(index: int) -> Tensor:
-        return read_pictures([paths[verdicts[index].name]], SHEET_PICTURE_SIZE)[0]
+        return read_pictures([paths[predictions[index].name]], SHEET_PICTURE_SIZE)[0]
 
-    label_sheet(verdicts, picture).save(png := BytesIO(), "PNG")
+    label_sheet(predictions, picture).save(png := BytesIO(), "PNG")
     write_atomically({file: png.getvalue()})

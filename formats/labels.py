@@ -11,7 +11,7 @@ from typing import TextIO
 from PIL import Image
 from torch import Tensor
 
-from ..kernels.concepts.classification.predictions import Sorting, Verdict
+from ..kernels.concepts.classification.predictions import Prediction, Results
 from ..kernels.errors import UserError
 from ..kernels.pictures import to_bytes
 from ..kernels.progress import Observer, Progress
@@ -47,10 +47,10 @@ class LabelTable:
         weights = (f"weight of {name}" for name in concepts)
         self._write("picture", "label", "confidence", "given class", *weights)
 
-    def add(self, verdict: Verdict) -> None:
-        numbers = (verdict.confidence, *verdict.weights)
+    def add(self, prediction: Prediction) -> None:
+        numbers = (prediction.confidence, *prediction.weights)
         confidence, *weights = (f"{number:.4f}".replace(".", self._point) for number in numbers)
-        self._write(verdict.name, verdict.label, confidence, verdict.given, *weights)
+        self._write(prediction.name, prediction.label, confidence, prediction.given, *weights)
 
     def _write(self, *cells: str) -> None:
         self._writer.writerow(self._before_formula.sub(r"\1'", cell) for cell in cells)
@@ -81,13 +81,13 @@ class LabelFolders:
         write_atomically({copy: original.read_bytes()})
         os.utime(copy, ns=(dates.st_atime_ns, dates.st_mtime_ns))
 
-    def save(self, verdict: Verdict, picture: Tensor) -> None:
+    def save(self, prediction: Prediction, picture: Tensor) -> None:
         try:
-            stem = one_word(PurePosixPath(verdict.name).stem)
+            stem = one_word(PurePosixPath(prediction.name).stem)
         except UserError:
             stem = "picture"
         image = Image.fromarray(to_bytes(picture).movedim(0, -1).numpy())
-        image.save(self._free(verdict.label, stem, ".png"), compress_level=1)
+        image.save(self._free(prediction.label, stem, ".png"), compress_level=1)
 
     def _free(self, label: str, stem: str, suffix: str) -> Path:
         if label not in self._folders:
@@ -103,7 +103,7 @@ class LabelFolders:
 
 
 def save_labels(
-    sorting: Sorting,
+    results: Results,
     wanted: Path,
     copies: bool,
     originals: Path | None,
@@ -116,20 +116,20 @@ def save_labels(
     The copies are of the files in `originals`, or without that of the pictures in memory.
     Pictures that are known to be `retouched` from those files need not look like them.
     """
-    files = find_originals(sorting.verdicts, originals) if copies and originals else None
+    files = find_originals(results.predictions, originals) if copies and originals else None
     if originals and files and not retouched:
-        check_originals(sorting, files, originals, observe)
+        check_originals(results, files, originals, observe)
 
     def fill(folder: Path) -> None:
         folders = LabelFolders(folder)
-        with label_table(folder, sorting.concepts, decimal_comma) as table:
-            for index, verdict in enumerate(sorting.verdicts):
-                observe(Progress("Saving", index, len(sorting.verdicts)))
-                table.add(verdict)
+        with label_table(folder, results.concepts, decimal_comma) as table:
+            for index, prediction in enumerate(results.predictions):
+                observe(Progress("Saving", index, len(results.predictions)))
+                table.add(prediction)
                 if files:
-                    folders.copy(verdict.label, files[index])
+                    folders.copy(prediction.label, files[index])
                 elif copies:
-                    folders.save(verdict, sorting.pictures[index])
+                    folders.save(prediction, results.pictures[index])
 
     with saving("the labels"):
         return fill_new_folder(wanted, fill)

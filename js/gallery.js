@@ -54,12 +54,12 @@ class Gallery {
   async refresh({ force = false } = {}) {
     if (!this.node.graph) return;
     const renamer = renamerOf(this.node);
-    const recipes = [wiring.recipeOf(this.node), renamer && wiring.recipeOf(renamer)];
-    if (!force && JSON.stringify(recipes) === this.#question) return;
-    this.#question = JSON.stringify(recipes);
+    const lineages = [wiring.lineageOf(this.node), renamer && wiring.lineageOf(renamer)];
+    if (!force && JSON.stringify(lineages) === this.#question) return;
+    this.#question = JSON.stringify(lineages);
 
     const turn = ++this.#asked;
-    const [own, renamed] = await Promise.allSettled(recipes.map(wiring.describe));
+    const [own, renamed] = await Promise.allSettled(lineages.map(wiring.describe));
     if (turn !== this.#asked) return;
     const { cards = [], training } = own.value ?? {};
     const names = new Map(renamed.value?.cards.map((card) => [card.id, card.name]));
@@ -121,7 +121,7 @@ class Gallery {
 
 async function copyEmbedding({ id }, source) {
   const savers = wiring.followers(source).filter((node) => node.comfyClass === wiring.SAVE);
-  const question = { recipe: wiring.recipeOf(source), saves: savers.map(keyOf).filter(Boolean) };
+  const question = { lineage: wiring.lineageOf(source), saves: savers.map(keyOf).filter(Boolean) };
   const { text } = await ask("embedding", { ...question, concept_id: id });
   await copyText(text);
   return `Copied ${text}`;

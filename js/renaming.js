@@ -23,18 +23,18 @@ export function renamerOf(source) {
   const onlyRenames = (node) => !widget(node, "keep").value.trim() && !wiring.isWired(node, "more");
   return nodes.find(
     (node) =>
-      node && wiring.edits(node) && wiring.recipeOf(node) && (nodes.length === 1 || onlyRenames(node)),
+      node && wiring.edits(node) && wiring.lineageOf(node) && (nodes.length === 1 || onlyRenames(node)),
   );
 }
 
 /** Give a concept a name, and rewrite what mentions it. A refused name changes nothing. */
 export async function rename(source, id, name) {
   const existing = renamerOf(source);
-  const blank = { concepts: wiring.recipeOf(source), keep: "", rename: "" };
-  const recipe = existing ? wiring.recipeOf(existing) : blank;
-  const { text } = await ask("rename", { recipe, concept_id: id, name });
+  const blank = { concepts: wiring.lineageOf(source), keep: "", rename: "" };
+  const lineage = existing ? wiring.lineageOf(existing) : blank;
+  const { text } = await ask("rename", { lineage, concept_id: id, name });
 
-  const changes = await newNamesAfter(source, existing, { ...recipe, rename: text });
+  const changes = await newNamesAfter(source, existing, { ...lineage, rename: text });
   asOneChange(() => {
     const renamer = existing ?? addRenamer(source);
     for (const { node, takeFrom } of wiring.outlets(source)) if (node !== renamer) takeFrom(renamer);
@@ -56,15 +56,15 @@ export function saveUnderCardNames() {
 }
 
 /** For each node that mentions concepts, new names by old. A merge may change more than one. */
-async function newNamesAfter(source, renamer, recipe) {
-  const planned = new Map([source, renamer].map((node) => [node, recipe]));
+async function newNamesAfter(source, renamer, lineage) {
+  const planned = new Map([source, renamer].map((node) => [node, lineage]));
   const changes = new Map();
   for (const node of wiring.followers(source)) {
     if (node === renamer || !MENTIONS[node.comfyClass]) continue;
     const [before, after] = await Promise.all([namesAt(node), namesAt(node, planned)]);
     const newNames = new Map([...before].map(([id, name]) => [name, after.get(id)]));
     changes.set(node, newNames);
-    const own = wiring.edits(node) && wiring.recipeOf(node, planned);
+    const own = wiring.edits(node) && wiring.lineageOf(node, planned);
     if (own) planned.set(node, { ...own, ...Object.fromEntries(rewritten(node, newNames)) });
   }
   return changes;

@@ -35,10 +35,10 @@ export const makesNames = (node) =>
   [DISCOVER, LOAD, NAME].includes(node.comfyClass) && !isBypassed(node);
 
 /**
- * The recipe of nodes/gallery.py for what a node puts out, or null if only a job can tell.
- * `planned` holds, by node, the recipes of a change that is not made yet.
+ * The lineage of nodes/gallery.py for what a node puts out, or null if only a job can tell.
+ * `planned` holds, by node, the lineages of a change that is not made yet.
  */
-export function recipeOf(node, planned = new Map()) {
+export function lineageOf(node, planned = new Map()) {
   if (planned.has(node)) return planned.get(node);
   if (makesNames(node)) {
     if (node.comfyClass === LOAD) {
@@ -48,20 +48,20 @@ export function recipeOf(node, planned = new Map()) {
     const run = keyOf(node);
     return run ? { run } : null;
   }
-  const recipes = suppliers(node).map((each) => recipeOf(each, planned));
-  const [concepts = null, more] = recipes;
+  const lineages = suppliers(node).map((each) => lineageOf(each, planned));
+  const [concepts = null, more] = lineages;
   if (!edits(node)) return concepts;
   if (!concepts || more === null || isWired(node, "keep") || isWired(node, "rename")) return null;
   return { concepts, more, keep: widget(node, "keep").value, rename: widget(node, "rename").value };
 }
 
 /** The `cards`, and whether they are still in `training`. */
-export const describe = async (recipe) => (recipe ? ask("cards", { recipe }) : { cards: [] });
+export const describe = async (lineage) => (lineage ? ask("cards", { lineage }) : { cards: [] });
 
 /** The cards by the names that this node's own widgets know them by. */
 export async function cardsAt(node, planned) {
-  const recipe = recipeOf(node, planned);
-  const incoming = recipe && edits(node) ? { ...recipe, keep: "", rename: "" } : recipe;
+  const lineage = lineageOf(node, planned);
+  const incoming = lineage && edits(node) ? { ...lineage, keep: "", rename: "" } : lineage;
   return (await describe(incoming)).cards;
 }
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..backends.comfy.jobs import Job, running_node
+from ..backends.comfy.jobs import JobGraph, running_node
 from ..kernels.concepts.composition.parser import check_prompts
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.editing import edit, listed_indices
@@ -36,7 +36,7 @@ def check_later_nodes(names: Sequence[str] = ()) -> None:
         _check_mentions(job, source, _named(names), needed)
 
 
-def _check_mentions(job: Job, source: str, concepts: ConceptSet, needed: set[str]) -> None:
+def _check_mentions(job: JobGraph, source: str, concepts: ConceptSet, needed: set[str]) -> None:
     for node in needed:
         if job.wires(node).get("concepts") == (source, 0) and "more" not in job.wires(node):
             with blaming(job, node):
@@ -70,7 +70,7 @@ def _named(names: Sequence[str]) -> ConceptSet:
 
 
 @contextmanager
-def blaming(job: Job, node: str) -> Iterator[None]:
+def blaming(job: JobGraph, node: str) -> Iterator[None]:
     """Around a check on behalf of a later node."""
     try:
         yield

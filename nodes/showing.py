@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends.comfy.folders import kept_folder, shortened
-from ..backends.comfy.jobs import Job, find_job, running_node
+from ..backends.comfy.jobs import JobGraph, find_job, running_node
 from ..backends.comfy.page import announce
 from ..formats.changes import FileStates, still_there
 from ..formats.galleries import GalleryFolder, Shown
@@ -76,7 +76,7 @@ def saved_place(key: str) -> dict[str, Any]:
     return {"place": shortened(Path(saved["place"])), "exists": still_there(saved["files"])}
 
 
-def stamp_workflow(job: Job, workflow: dict[str, Any]) -> None:
+def stamp_workflow(job: JobGraph, workflow: dict[str, Any]) -> None:
     """The page sent the keys of its last run. A picture's workflow needs those of its own."""
     if keys := _keys(job):
         extra = workflow.setdefault("extra", {})
@@ -95,7 +95,7 @@ def keys_of_job(job_id: str) -> dict[str, str]:
     return keys
 
 
-def _keys(job: Job) -> dict[str, str]:
+def _keys(job: JobGraph) -> dict[str, str]:
     return {node: job.key(node) for node in job.needed() if job.kind(node) in SHOWING}
 
 

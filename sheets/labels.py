@@ -7,25 +7,27 @@ from pathlib import PurePosixPath
 from PIL import Image
 from torch import Tensor
 
-from ..kernels.concepts.classification.predictions import NO_MATCH, NOT_SURE, Verdict
+from ..kernels.concepts.classification.predictions import NO_MATCH, NOT_SURE, Prediction
 from .layout import GAP, TILE, captioned, column, flowed, grid, page, text, tile
 
 COLUMNS = 10
 MOST_LABELS = 40
 
 
-def label_sheet(verdicts: Sequence[Verdict], picture: Callable[[int], Tensor]) -> Image.Image:
+def label_sheet(predictions: Sequence[Prediction], picture: Callable[[int], Tensor]) -> Image.Image:
     """A large group shows its surest and least sure pictures. Only those are asked for."""
     groups: dict[str, list[int]] = defaultdict(list)
-    for index in sorted(range(len(verdicts)), key=lambda index: -verdicts[index].confidence):
-        groups[verdicts[index].label].append(index)
+    for index in sorted(range(len(predictions)), key=lambda index: -predictions[index].confidence):
+        groups[predictions[index].label].append(index)
 
     def shown(index: int) -> Image.Image:
-        caption = f"{verdicts[index].confidence:.0%}: {PurePosixPath(verdicts[index].name).stem}"
+        caption = (
+            f"{predictions[index].confidence:.0%}: {PurePosixPath(predictions[index].name).stem}"
+        )
         return captioned(tile(picture(index)), caption)
 
     def section(label: str) -> Image.Image:
-        members, heading = groups[label], f"{label}: {len(groups[label])} of {len(verdicts)}"
+        members, heading = groups[label], f"{label}: {len(groups[label])} of {len(predictions)}"
         if len(members) > 2 * COLUMNS:
             members = members[:COLUMNS] + members[-COLUMNS:]
             heading += f" (the {COLUMNS} surest, then the {COLUMNS} least sure)"

@@ -18,7 +18,7 @@ PRIMITIVES = ("PrimitiveString", "PrimitiveStringMultiline")
 
 
 @dataclass
-class Job:
+class JobGraph:
     id: str
     nodes: dict[str, Node]
     targets: list[str] | None = None  # of a partial run
@@ -65,7 +65,7 @@ class Job:
         return self._keys[node, with_files]
 
 
-def find_job(job_id: str) -> Job | None:
+def find_job(job_id: str) -> JobGraph | None:
     """Waiting, running or ended. None also in a program that loads the nodes without a server."""
     if server() is None:
         return None
@@ -74,25 +74,25 @@ def find_job(job_id: str) -> Job | None:
         running, waiting = queue.get_current_queue_volatile()
         ended = [queue.history[job_id]["prompt"]] if job_id in queue.history else []
     items = (*running, *waiting, *ended)
-    found = (Job(job_id, item[2], item[3].get(TARGETS)) for item in items if item[1] == job_id)
+    found = (JobGraph(job_id, item[2], item[3].get(TARGETS)) for item in items if item[1] == job_id)
     return next(found, None)
 
 
-def before_queueing(see: Callable[[Job, dict[str, Any]], None]) -> None:
+def before_queueing(see: Callable[[JobGraph, dict[str, Any]], None]) -> None:
     """Pass each job from a page, and the workflow that its history and pictures will carry."""
 
     def handle(request: dict[str, Any]) -> dict[str, Any]:
         if targets := request.get("partial_execution_targets"):  # the host does not keep these
             request.setdefault("extra_data", {})[TARGETS] = targets
         if workflow := request.get("extra_data", {}).get("extra_pnginfo", {}).get("workflow"):
-            see(Job("", request["prompt"], targets), workflow)
+            see(JobGraph("", request["prompt"], targets), workflow)
         return request
 
     if server():
         server().add_on_prompt_handler(handle)
 
 
-def running_node() -> tuple[Job, str] | None:
+def running_node() -> tuple[JobGraph, str] | None:
     """None also for a node that another one made while the job ran."""
     running = get_executing_context()
     job = running and find_job(running.prompt_id)

@@ -10,7 +10,7 @@ from ..errors import UserError
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Descent:
     optimiser: Callable[[list[Tensor]], torch.optim.Optimizer]
     rate: float
     most_steps: int
@@ -20,7 +20,7 @@ class Recipe:
     tolerance: float = 0
     sharing: int = 0  # every so many steps, each problem goes on from the best points of any
 
-    def lasting(self, steps: int) -> "Recipe":
+    def lasting(self, steps: int) -> "Descent":
         """For exactly that many steps. Too few to settle in are taken more gently."""
         gentleness = min(1, steps / (4 * self.patience)) if self.patience else 1
         return replace(self, rate=self.rate * gentleness, most_steps=steps, patience=0)
@@ -33,7 +33,7 @@ class Recipe:
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class Iterate:
     """The best that each of P problems has seen after `step` steps."""
 
     points: Tensor  # [P, n, ...]
@@ -47,14 +47,14 @@ def descend(
     confine: Callable[[Tensor], Tensor],
     share: Callable[[Tensor], Tensor],
     start: Tensor,
-    recipe: Recipe,
-) -> Iterator[State]:
+    descent: Descent,
+) -> Iterator[Iterate]:
     """The state at the start and after each step. `evaluate` gives losses and their gradient."""
     points = confine(start).clone()
     best, lowest = points.clone(), torch.full([len(points)], torch.inf, dtype=torch.float64)
-    optimiser = recipe.optimiser([points])
+    optimiser = descent.optimiser([points])
     history: list[float] = []
-    last_step = recipe.most_steps
+    last_step = descent.most_steps
     for step in range(last_step + 1):
         losses, points.grad = evaluate(points)
         if not points.grad.isfinite().all():
@@ -62,14 +62,14 @@ def descend(
         better = losses < lowest
         best[better], lowest[better] = points[better], losses[better]
         history.append(float(lowest.mean()))
-        if recipe.has_converged(history):
-            last_step = min(last_step, round(step / (1 - recipe.cooling)))
-        yield State(best.clone(), lowest.clone(), step, last_step)
+        if descent.has_converged(history):
+            last_step = min(last_step, round(step / (1 - descent.cooling)))
+        yield Iterate(best.clone(), lowest.clone(), step, last_step)
         if step == last_step:
             return
-        warmth = min(1, (last_step - step) / max(1, recipe.cooling * last_step))
-        optimiser.param_groups[0]["lr"] = recipe.rate * warmth
+        warmth = min(1, (last_step - step) / max(1, descent.cooling * last_step))
+        optimiser.param_groups[0]["lr"] = descent.rate * warmth
         optimiser.step()
         points.copy_(confine(points))
-        if len(points) > 1 and recipe.sharing and (step + 1) % recipe.sharing == 0:
+        if len(points) > 1 and descent.sharing and (step + 1) % descent.sharing == 0:
             points.copy_(share(points))

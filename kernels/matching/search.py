@@ -14,7 +14,7 @@ from ..features import Extractor
 from ..pictures import THUMBNAIL_SIZE, square, squares
 from ..progress import Observer, Progress, unobserved
 from .chunks import chunk_size, loss_and_gradient
-from .descent import Recipe, descend
+from .descent import Descent, descend
 from .generator import Generator, Latents, Style
 from .mmd import Discrepancy
 from .pool import draw_pool
@@ -24,18 +24,18 @@ from .whitening import Whitened
 
 Method = Literal["fast", "paper"]
 
-RECIPES: dict[Method, Recipe] = {
-    "fast": Recipe(
+DESCENTS: dict[Method, Descent] = {
+    "fast": Descent(
         Whitened, rate=0.1, most_steps=180, cooling=2 / 3, patience=15, tolerance=0.05, sharing=20
     ),
-    "paper": Recipe(torch.optim.Adam, rate=0.05, most_steps=1000),
+    "paper": Descent(torch.optim.Adam, rate=0.05, most_steps=1000),
 }
 CPU = torch.device("cpu")
 PREVIEW_EVERY, PREVIEWED = 10, 9  # steps and pictures
 
 
 @dataclass(frozen=True)
-class Settings:
+class MatchSettings:
     count: int = 4  # n, for each weighting
     steps: int = 0  # 0 leaves it to the method
     seed: int = 0
@@ -49,9 +49,9 @@ class Settings:
     memory: int = 2 * 2**30  # bytes, for the pictures that are differentiated together
 
     @property
-    def recipe(self) -> Recipe:
-        recipe = RECIPES[self.method]
-        return recipe.lasting(self.steps) if self.steps else recipe
+    def descent(self) -> Descent:
+        descent = DESCENTS[self.method]
+        return descent.lasting(self.steps) if self.steps else descent
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,11 @@ def match(
     networks: Networks,
     pictures: Sequence[Tensor],
     weights: Tensor,
-    settings: Settings,
+    settings: MatchSettings,
     observe: Observer = unobserved,
 ) -> Match:
     """Solve one problem for each row of `weights` [P, m], all in one batch."""
-    gan, count, recipe = networks.gan, settings.count, settings.recipe
+    gan, count, descent = networks.gan, settings.count, settings.descent
     gan.check_can_draw(len(weights) * count, settings.style.label)
     if not pictures or not (weights.sum(1) > 0).all():
         raise UserError("There is nothing to match. Give a picture with a weight above 0.")
@@ -110,22 +110,22 @@ def match(
     confine = partial(
         space.confined, max_drift=settings.max_drift if settings.method == "fast" else math.inf
     )
-    for state in descend(objective, confine, objective.shared, start, recipe):
-        if state.step == 0:
-            first = state
-        objective.progress = Progress("Matching", state.step, state.last_step)
-        if state.step % PREVIEW_EVERY == 0:
-            observe(replace(objective.progress, preview=_preview(space, state.points)))
+    for iterate in descend(objective, confine, objective.shared, start, descent):
+        if iterate.step == 0:
+            first = iterate
+        objective.progress = Progress("Matching", iterate.step, iterate.last_step)
+        if iterate.step % PREVIEW_EVERY == 0:
+            observe(replace(objective.progress, preview=_preview(space, iterate.points)))
 
-    codes = space.codes(state.points.flatten(0, 1)).cpu().contiguous()
+    codes = space.codes(iterate.points.flatten(0, 1)).cpu().contiguous()
     report = {
         "mmd2_start": float(first.losses.mean()),
-        "mmd2": float(state.losses.mean()),
-        "mmd2_each": state.losses.tolist(),
+        "mmd2": float(iterate.losses.mean()),
+        "mmd2_each": iterate.losses.tolist(),
         "mmd2_random": float(discrepancy(candidates[at_random]).mean()),
-        "drift": float(space.drift(state.points).mean()),
-        "steps": state.step,
-        "converged": state.step < recipe.most_steps,
+        "drift": float(space.drift(iterate.points).mean()),
+        "steps": iterate.step,
+        "converged": iterate.step < descent.most_steps,
         "space": space.name,
         "kernel": settings.kernel,
         "widths": list(similarity.widths),
@@ -144,11 +144,11 @@ class _Objective:
         space: Space,
         discrepancy: Discrepancy,
         start: Tensor,
-        settings: Settings,
+        settings: MatchSettings,
         observe: Observer,
     ) -> None:
         self.networks, self.space, self.discrepancy = networks, space, discrepancy
-        self.observe, self.progress = observe, Progress("Matching", 0, settings.recipe.most_steps)
+        self.observe, self.progress = observe, Progress("Matching", 0, settings.descent.most_steps)
         self.chunk = total = math.prod(start.shape[:2])
         if total > 1:
             self.chunk = min(total, chunk_size(self._features, start[0, 0], settings.memory))

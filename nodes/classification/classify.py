@@ -24,7 +24,7 @@ from ..sockets import (
     whole_lists,
 )
 from .originals import check_later_originals
-from .results import Results
+from .results import ClassifierResults
 
 
 def _option(kind: Any, name: str, **limits: Any) -> io.Input:
@@ -72,7 +72,7 @@ class ConceptClassifier(io.ComfyNode):
                 io.String.Output(display_name="labels", is_output_list=True, tooltip="One each."),
                 io.Image.Output(display_name="sheet", tooltip="The pictures, grouped by label."),
                 io.String.Output(display_name="report", tooltip="Labels and weights as JSON."),
-                Results.Output(
+                ClassifierResults.Output(
                     display_name="results", tooltip="For Save Labels and Pictures With Label."
                 ),
             ],
@@ -95,11 +95,11 @@ class ConceptClassifier(io.ComfyNode):
         check_later_nodes()
         check_later_originals(pictures, names, observe)
         backend = ComfyBackend(model, clip, vae, resolution_for(concepts, resolution))
-        sorting = classify(
+        results = classify(
             backend, concepts, pictures, ClassifierSettings(**settings), names, observe
         )
-        sheet = sheet_image(label_sheet(sorting.verdicts, pictures.__getitem__))
-        report = sorting.report
+        sheet = sheet_image(label_sheet(results.predictions, pictures.__getitem__))
+        report = results.report
         return io.NodeOutput(
-            report["labels"], sheet, json.dumps(report, ensure_ascii=False), sorting
+            report["labels"], sheet, json.dumps(report, ensure_ascii=False), results
         )

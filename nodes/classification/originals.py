@@ -6,10 +6,10 @@ from pathlib import Path
 from torch import Tensor
 
 from ...backends.comfy.folders import picture_roots
-from ...backends.comfy.jobs import Job, running_node
+from ...backends.comfy.jobs import JobGraph, running_node
 from ...formats.originals import check_originals, find_originals
 from ...formats.picture_folders import find_folder
-from ...kernels.concepts.classification.predictions import Sorting
+from ...kernels.concepts.classification.predictions import Results
 from ...kernels.pictures import picture_names
 from ...kernels.progress import Observer
 from ..preflight import blaming
@@ -28,7 +28,7 @@ def check_later_originals(
     if (running := running_node()) is None:
         return
     job, classifier = running
-    unlabelled = Sorting.unlabelled(pictures, picture_names(len(pictures), names))
+    unlabelled = Results.unlabelled(pictures, picture_names(len(pictures), names))
     for node in job.needed():
         if job.kind(node) != "ConceptSaveLabels" or _source(job, node, "results") != classifier:
             continue
@@ -36,7 +36,7 @@ def check_later_originals(
         with blaming(job, node):
             folder = originals_folder(values.get("copies"), values.get("originals"))
             if folder and not _loaded_from(job, classifier, node, folder):
-                files = find_originals(unlabelled.verdicts, folder)
+                files = find_originals(unlabelled.predictions, folder)
                 check_originals(unlabelled, files, folder, observe)
 
 
@@ -54,7 +54,7 @@ def retouched_from(folder: Path) -> bool:
     return not direct and _loaded_from(job, classifier, node, folder)
 
 
-def _loaded_from(job: Job, classifier: str, saver: str, folder: Path) -> bool:
+def _loaded_from(job: JobGraph, classifier: str, saver: str, folder: Path) -> bool:
     """Whether the names come straight from a loader of that folder, and the pictures somehow."""
     loader = _source(job, classifier, "names")
     if loader is None or job.kind(loader) != "ConceptLoadImages":
@@ -66,6 +66,6 @@ def _loaded_from(job: Job, classifier: str, saver: str, folder: Path) -> bool:
     return same and _source(job, classifier, "images") in {loader, *job.after(loader)}
 
 
-def _source(job: Job, node: str, name: str) -> str | None:
+def _source(job: JobGraph, node: str, name: str) -> str | None:
     wire = job.wires(node).get(name)
     return None if wire is None else wire[0]

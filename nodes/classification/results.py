@@ -8,13 +8,13 @@ from ...backends.comfy.progress import NodeProgress
 from ...formats.files import safe_name
 from ...formats.labels import TABLE, save_labels
 from ...formats.picture_folders import list_pictures
-from ...kernels.concepts.classification.predictions import Sorting
+from ...kernels.concepts.classification.predictions import Results
 from ...kernels.concepts.classification.settings import HELP
 from ..saving import SavingNode, check_name
 from ..sockets import CATEGORY, to_image, validated
 from .originals import originals_folder, retouched_from
 
-Results = io.Custom("CONCEPT_RESULTS")  # a Sorting
+ClassifierResults = io.Custom("CONCEPT_RESULTS")  # Results
 
 
 class PicturesWithLabel(io.ComfyNode):
@@ -26,7 +26,7 @@ class PicturesWithLabel(io.ComfyNode):
             category=CATEGORY,
             description="Passes on one label's pictures. Without any, later nodes are skipped.",
             inputs=[
-                Results.Input("results", tooltip="From Concept Classifier."),
+                ClassifierResults.Input("results", tooltip="From Concept Classifier."),
                 io.String.Input(
                     "label",
                     default="c1",
@@ -40,10 +40,10 @@ class PicturesWithLabel(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, results: Sorting, label: str) -> io.NodeOutput:
+    def execute(cls, results: Results, label: str) -> io.NodeOutput:
         chosen = results.with_label(label)
         images = [to_image(results.pictures[index]) for index in chosen]
-        names = [results.verdicts[index].name for index in chosen]
+        names = [results.predictions[index].name for index in chosen]
         return io.NodeOutput(or_skipped(images), or_skipped(names))
 
 
@@ -57,7 +57,7 @@ class SaveLabels(SavingNode):
             description="Writes the labels as a CSV file, and can copy the pictures by label.",
             is_output_node=True,
             inputs=[
-                Results.Input("results", tooltip="From Concept Classifier."),
+                ClassifierResults.Input("results", tooltip="From Concept Classifier."),
                 io.String.Input(
                     "name",
                     default="sorted",
@@ -93,7 +93,7 @@ class SaveLabels(SavingNode):
     @classmethod
     def execute(
         cls,
-        results: Sorting,
+        results: Results,
         name: str,
         copies: bool,
         originals: str = "",

@@ -5,7 +5,7 @@ from typing import get_args
 from comfy_api.latest import io
 
 from ...kernels.matching.generator import Style
-from ...kernels.matching.search import RECIPES, Settings
+from ...kernels.matching.search import DESCENTS, MatchSettings
 from ...kernels.matching.similarity import KERNELS
 from ...kernels.matching.spaces import SpaceName
 from .. import sockets
@@ -53,11 +53,11 @@ def search_inputs() -> list[io.Input]:
     return [
         io.Int.Input(
             "steps",
-            default=Settings.steps,
+            default=MatchSettings.steps,
             min=0,
             max=100_000,
-            tooltip=f"0 stops on convergence, after {RECIPES['fast'].most_steps} at the most. "
-            f"With the paper's method, 0 takes its {RECIPES['paper'].most_steps:,}.",
+            tooltip=f"0 stops on convergence, after {DESCENTS['fast'].most_steps} at the most. "
+            f"With the paper's method, 0 takes its {DESCENTS['paper'].most_steps:,}.",
         ),
         sockets.seed_input("Another seed gives other pictures, and draws a new pool first."),
         *(
@@ -74,8 +74,8 @@ def search_inputs() -> list[io.Input]:
         ),
         io.Combo.Input(
             "method",
-            options=list(RECIPES),
-            default=Settings.method,
+            options=list(DESCENTS),
+            default=MatchSettings.method,
             optional=True,
             tooltip="fast starts from the best of a pool and limits drift. paper is plain Adam "
             "from random latents.",
@@ -83,13 +83,13 @@ def search_inputs() -> list[io.Input]:
         io.Combo.Input(
             "kernel",
             options=list(KERNELS),
-            default=Settings.kernel,
+            default=MatchSettings.kernel,
             optional=True,
             tooltip="linear matches only the mean of the features. The others also match variety.",
         ),
         io.Float.Input(
             "width",
-            default=Settings.width,
+            default=MatchSettings.width,
             min=0.05,
             max=20,
             step=0.05,
@@ -101,13 +101,13 @@ def search_inputs() -> list[io.Input]:
         io.Combo.Input(
             "space",
             options=list(get_args(SpaceName)),
-            default=Settings.space,
+            default=MatchSettings.space,
             optional=True,
             tooltip="StyleGAN only. Z is the most natural, and W+ matches most closely.",
         ),
         io.Float.Input(
             "max_drift",
-            default=Settings.max_drift,
+            default=MatchSettings.max_drift,
             min=0.1,
             max=3.5,
             step=0.05,
@@ -117,7 +117,7 @@ def search_inputs() -> list[io.Input]:
         ),
         io.Int.Input(
             "pool",
-            default=Settings.pool,
+            default=MatchSettings.pool,
             min=2,
             max=4096,
             optional=True,
@@ -126,7 +126,7 @@ def search_inputs() -> list[io.Input]:
         ),
         io.Float.Input(
             "memory_gb",
-            default=Settings.memory / 2**30,
+            default=MatchSettings.memory / 2**30,
             min=0,
             max=128,
             step=0.5,

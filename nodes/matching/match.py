@@ -12,7 +12,7 @@ from ...backends.comfy.managed import Managed, loaded_together
 from ...backends.comfy.progress import NodeProgress
 from ...kernels.features import Extractor
 from ...kernels.matching.generator import Generator, Style, render
-from ...kernels.matching.search import Networks, Settings, match
+from ...kernels.matching.search import MatchSettings, Networks, match
 from ...kernels.matching.weights import parse_weights, sweep_weights
 from ...sheets.matching import match_sheet, sweep_sheet
 from ..preflight import check_later_nodes
@@ -44,7 +44,7 @@ class LatentMatch(io.ComfyNode):
                 *problem_inputs("The pictures to resemble: a batch or a list, of any sizes."),
                 io.Int.Input(
                     "count",
-                    default=Settings.count,
+                    default=MatchSettings.count,
                     min=1,
                     max=1024,
                     tooltip="How many to draw. One blends the inputs; several share them out.",
@@ -109,11 +109,13 @@ def solve(
     feature_weights: str = "",
     label: int = Style.label,
     truncation: float = Style.truncation,
-    memory_gb: float = Settings.memory / 2**30,
+    memory_gb: float = MatchSettings.memory / 2**30,
     **options: Any,
 ) -> io.NodeOutput:
     check_later_nodes()
-    settings = Settings(style=Style(label, truncation), memory=int(memory_gb * 2**30), **options)
+    settings = MatchSettings(
+        style=Style(label, truncation), memory=int(memory_gb * 2**30), **options
+    )
     wired = [each for each in (features, features_2, features_3) if each is not None]
     shares = parse_weights(feature_weights, len(wired), "extractor").tolist()
     used = [(each, share) for each, share in zip(wired, shares, strict=True) if share]

@@ -43,8 +43,8 @@ def scipy_weights(residuals, roles=None):
     ).x
 
 
-def share_right(verdicts, garments):
-    return np.mean([v.label == GARMENTS[g] for v, g in zip(verdicts, garments, strict=True)])
+def share_right(predictions, garments):
+    return np.mean([v.label == GARMENTS[g] for v, g in zip(predictions, garments, strict=True)])
 
 
 @given(st.integers(0, 10_000), st.integers(2, 7), st.booleans())
@@ -85,20 +85,20 @@ def test_weights_from_the_model_agree_with_scipy_on_hand_made_passes(
     concepts = words("shirt", "coat", "pullover")
     concepts = merge(concepts, words("shirt"))
     pictures = unseen_set(["shirt", "coat"], each=2, seed=0).pictures
-    sorting = classify(demo_backend, concepts, pictures, replace(DEFAULTS, max_draws=FIRST_ROUND))
+    results = classify(demo_backend, concepts, pictures, replace(DEFAULTS, max_draws=FIRST_ROUND))
     latents = demo_backend.encode_pictures(pictures)
     noise, levels = shared_draws(range(FIRST_ROUND), latents.shape[1:], seed=0)
     sigma = sigma_at(demo_backend, levels)
     with demo_backend.loaded(gradients=False):
         texts = [[f"a photo of a {word}"] for word in ("shirt", "coat", "pullover", "shirt")]
         prompts = [demo_backend.encode_prompts([text] * FIRST_ROUND) for text in texts]
-        for latent, verdict in zip(latents, sorting.verdicts, strict=True):
+        for latent, prediction in zip(latents, results.predictions, strict=True):
             noisy = latent + sigma.view(-1, 1, 1, 1) * noise
             residuals = [demo_backend.predict_noise(noisy, sigma, each) - noise for each in prompts]
             first, coat, pullover, twin = scipy_weights(
                 torch.stack(residuals, dim=1).flatten(2).double().numpy()
             )
-            assert verdict.weights == pytest.approx([first + twin, coat, pullover, 0], abs=0.01)
+            assert prediction.weights == pytest.approx([first + twin, coat, pullover, 0], abs=0.01)
 
 
 def test_known_concepts_label_unseen_pictures_and_clear_ones_cost_least(
@@ -106,15 +106,15 @@ def test_known_concepts_label_unseen_pictures_and_clear_ones_cost_least(
 ):
     five = (*THREE, "dress", "coat")
     drawn = unseen_set(five, each=6, seed=1)
-    verdicts = classify(demo_backend, words(*five), drawn.pictures, DEFAULTS).verdicts
-    assert share_right(verdicts, drawn.garments) >= 0.85
-    passes = [verdict.passes for verdict in verdicts]
+    predictions = classify(demo_backend, words(*five), drawn.pictures, DEFAULTS).predictions
+    assert share_right(predictions, drawn.garments) >= 0.85
+    passes = [prediction.passes for prediction in predictions]
     assert min(passes) == 5 * FIRST_ROUND < max(passes)
     assert np.mean(passes) < 720 / 20
-    for verdict in verdicts:
-        assert min(verdict.weights) >= 0
-        assert sum(verdict.weights) == pytest.approx(1)
-        assert verdict.confidence == pytest.approx(max(verdict.weights))
+    for prediction in predictions:
+        assert min(prediction.weights) >= 0
+        assert sum(prediction.weights) == pytest.approx(1)
+        assert prediction.confidence == pytest.approx(max(prediction.weights))
 
 
 def test_a_result_does_not_depend_on_the_other_pictures(
@@ -122,11 +122,14 @@ def test_a_result_does_not_depend_on_the_other_pictures(
 ):
     concepts = words("shirt", "coat", "pullover", "tshirt")
     pictures = list(unseen_set(concepts.names, each=2, seed=2).pictures)
-    together = classify(demo_backend, concepts, pictures, DEFAULTS).verdicts
+    together = classify(demo_backend, concepts, pictures, DEFAULTS).predictions
     monkeypatch.setattr(classifier, "CHUNK", 3)
     mixed = classify(demo_backend, concepts, [torch.ones(3, 90, 200), *pictures[::-1]], DEFAULTS)
-    (alone,) = classify(demo_backend, concepts, pictures[:1], DEFAULTS).verdicts
-    for first, second in [(together[0], alone), *zip(together, mixed.verdicts[:0:-1], strict=True)]:
+    (alone,) = classify(demo_backend, concepts, pictures[:1], DEFAULTS).predictions
+    for first, second in [
+        (together[0], alone),
+        *zip(together, mixed.predictions[:0:-1], strict=True),
+    ]:
         assert (first.label, first.passes) == (second.label, second.passes)
         assert first.weights == pytest.approx(second.weights, abs=1e-3)
 
@@ -135,64 +138,64 @@ def test_a_stream_is_read_only_one_chunk_ahead(demo_backend, words, monkeypatch)
     monkeypatch.setattr(classifier, "CHUNK", 4)
     names = [str(number) for number in range(1000)]
     stream = (Named(name, torch.zeros(3, 64, 64)) for name in names)
-    next(Classifier(demo_backend, words(*THREE), DEFAULTS, names).verdicts(stream))
+    next(Classifier(demo_backend, words(*THREE), DEFAULTS, names).predictions(stream))
     assert next(stream).name == "4"
 
 
 def test_pictures_of_other_things_can_be_labelled_no_match(demo_backend, words, unseen_set):
     settings = replace(DEFAULTS, allow_no_match=True)
     inside, outside = unseen_set(THREE, each=4, seed=3), unseen_set(["coat"], each=12, seed=3)
-    verdicts = classify(demo_backend, words(*THREE), inside.pictures, settings).verdicts
-    assert share_right(verdicts, inside.garments) > 0.8
-    verdicts = classify(demo_backend, words(*THREE), outside.pictures, settings).verdicts
-    assert sum(verdict.label == NO_MATCH for verdict in verdicts) >= 10
-    assert [sum(verdict.weights) for verdict in verdicts] == pytest.approx([1] * 12)
+    predictions = classify(demo_backend, words(*THREE), inside.pictures, settings).predictions
+    assert share_right(predictions, inside.garments) > 0.8
+    predictions = classify(demo_backend, words(*THREE), outside.pictures, settings).predictions
+    assert sum(prediction.label == NO_MATCH for prediction in predictions) >= 10
+    assert [sum(prediction.weights) for prediction in predictions] == pytest.approx([1] * 12)
 
 
 def test_a_single_concept_is_weighed_against_the_empty_prompt(demo_backend, words, unseen_set):
     drawn = unseen_set(["trousers", "sneaker"], each=3, seed=4)
-    verdicts = classify(demo_backend, words("sneaker"), drawn.pictures, DEFAULTS).verdicts
+    predictions = classify(demo_backend, words("sneaker"), drawn.pictures, DEFAULTS).predictions
     expected = ["sneaker" if GARMENTS[g] == "sneaker" else NO_MATCH for g in drawn.garments]
-    assert [verdict.label for verdict in verdicts] == expected
+    assert [prediction.label for prediction in predictions] == expected
 
 
 def test_low_confidence_can_be_labelled_not_sure(demo_backend, words, unseen_set):
     concepts = words("shirt", "coat", "pullover")
     pictures = unseen_set(concepts.names, each=3, seed=5).pictures
-    verdicts = classify(
+    predictions = classify(
         demo_backend, concepts, pictures, replace(DEFAULTS, min_confidence=0.9)
-    ).verdicts
-    unsure = [verdict.label == NOT_SURE for verdict in verdicts]
-    assert unsure == [verdict.confidence < 0.9 for verdict in verdicts]
+    ).predictions
+    unsure = [prediction.label == NOT_SURE for prediction in predictions]
+    assert unsure == [prediction.confidence < 0.9 for prediction in predictions]
     assert 0 < sum(unsure) < len(unsure)
 
 
 def test_a_picture_gets_a_subject_and_a_look(demo_backend, words, unseen_set):
     drawn = unseen_set(THREE, each=4, seed=6)
-    sorting = classify(demo_backend, words(*THREE, looks=TINTS), drawn.pictures, DEFAULTS)
+    results = classify(demo_backend, words(*THREE, looks=TINTS), drawn.pictures, DEFAULTS)
     truth = [f"{GARMENTS[g]} + {list(TINTS)[t]}" for g, t in zip(*drawn[1:], strict=True)]
-    assert np.mean(np.array(sorting.report["labels"]) == truth) >= 0.75
-    assert sum(sorting.verdicts[0].weights[:3]) == pytest.approx(0.5)
-    bags = [n for n, label in enumerate(sorting.report["labels"]) if label.startswith("bag")]
-    assert sorting.with_label("<bag>") == bags != []
-    subject, look = sorting.verdicts[0].label.split(" + ")
-    assert 0 in sorting.with_label(f"{look} + {subject}")
+    assert np.mean(np.array(results.report["labels"]) == truth) >= 0.75
+    assert sum(results.predictions[0].weights[:3]) == pytest.approx(0.5)
+    bags = [n for n, label in enumerate(results.report["labels"]) if label.startswith("bag")]
+    assert results.with_label("<bag>") == bags != []
+    subject, look = results.predictions[0].label.split(" + ")
+    assert 0 in results.with_label(f"{look} + {subject}")
 
 
 def test_a_plus_in_a_name_does_not_make_it_two_labels(demo_backend, words, unseen_set):
     drawn = unseen_set(THREE, each=4, seed=6)
     concepts = words(*THREE, looks=TINTS)
     plain = classify(demo_backend, concepts, drawn.pictures, DEFAULTS)
-    subject, look = plain.verdicts[0].joined
+    subject, look = plain.predictions[0].joined
     other = next(name for name in THREE if name != subject)
     names = {subject: "salt", look: "pepper", other: "salt + pepper"}
-    sorting = classify(demo_backend, renamed(concepts, names), drawn.pictures, DEFAULTS)
+    results = classify(demo_backend, renamed(concepts, names), drawn.pictures, DEFAULTS)
     for old, new in names.items():
         assert (
-            sorting.with_label(new) == sorting.with_label(f"<{new}>") == plain.with_label(old) != []
+            results.with_label(new) == results.with_label(f"<{new}>") == plain.with_label(old) != []
         )
-    assert sorting.with_label("<salt> + <pepper>") == plain.with_label(f"{subject} + {look}")
-    assert sorting.with_label("pepper + salt + pepper") == plain.with_label(f"{other} + {look}")
+    assert results.with_label("<salt> + <pepper>") == plain.with_label(f"{subject} + {look}")
+    assert results.with_label("pepper + salt + pepper") == plain.with_label(f"{other} + {look}")
 
 
 def test_a_probes_class_or_doubt_replaces_the_concepts_in_a_label(demo_backend, words, unseen_set):
@@ -200,26 +203,26 @@ def test_a_probes_class_or_doubt_replaces_the_concepts_in_a_label(demo_backend, 
     classes = ["salt" if GARMENTS[each] == "bag" else "salt + pepper" for each in drawn.garments]
     names = [f"{each}/{number}.png" for number, each in enumerate(classes)]
     concepts = renamed(words("trousers", "bag"), {"trousers": "salt"})
-    sorting = classify(demo_backend, concepts, drawn.pictures, replace(DEFAULTS, probe=True), names)
+    results = classify(demo_backend, concepts, drawn.pictures, replace(DEFAULTS, probe=True), names)
     for label in ("salt", "salt + pepper"):
-        assert sorting.with_label(label) == [n for n, each in enumerate(classes) if each == label]
+        assert results.with_label(label) == [n for n, each in enumerate(classes) if each == label]
     with pytest.raises(UserError, match="There is no label 'pepper'"):
-        sorting.with_label("pepper")
+        results.with_label("pepper")
     unsure = replace(DEFAULTS, min_confidence=1)
     doubted = classify(demo_backend, words("tshirt", "shirt", "coat"), drawn.pictures, unsure)
     assert doubted.with_label(NOT_SURE)
     for label in doubted.labels:
-        assert {doubted.verdicts[n].label for n in doubted.with_label(label)} <= {label}
+        assert {doubted.predictions[n].label for n in doubted.with_label(label)} <= {label}
 
 
 def test_a_picture_of_two_parts_shares_its_weight_between_them(demo, words, unseen_set):
     parts = words("trousers", "sneaker", "bag", "tshirt", role="part")
     pictures, truth = scenes(parts.names, count=3, each=2, side=128, seed=8)
     backend = ComfyBackend(*demo, 128)
-    verdicts = classify(backend, parts, pictures, replace(DEFAULTS, max_draws=5)).verdicts
-    weights = torch.tensor([verdict.weights for verdict in verdicts])
+    predictions = classify(backend, parts, pictures, replace(DEFAULTS, max_draws=5)).predictions
+    weights = torch.tensor([prediction.weights for prediction in predictions])
     assert (weights * truth.any((2, 3))).sum(1).mean() > 0.7
-    assert [v.label for v in verdicts] == [parts.names[k] for k in weights.argmax(1)]
+    assert [v.label for v in predictions] == [parts.names[k] for k in weights.argmax(1)]
 
 
 def test_the_probe_learns_the_subfolders_and_labels_the_loose_pictures(
@@ -229,11 +232,11 @@ def test_the_probe_learns_the_subfolders_and_labels_the_loose_pictures(
     kinds = ["shoes" if GARMENTS[g] in ("sneaker", "boot") else "tops" for g in drawn.garments]
     names = [f"{kind}/{n}.png" if n % 2 else f"{n}.png" for n, kind in enumerate(kinds)]
     concepts, settings = words("sandal", "shirt", "pullover"), replace(DEFAULTS, probe=True)
-    sorting = classify(demo_backend, concepts, drawn.pictures, settings, names)
-    assert sorting.report["labels"] == kinds
-    assert sorting.probe_accuracy > 0.8
-    assert {verdict.passes for verdict in sorting.verdicts} == {3 * settings.draws}
-    assert [verdict.given for verdict in sorting.verdicts[:2]] == ["", kinds[1]]
+    results = classify(demo_backend, concepts, drawn.pictures, settings, names)
+    assert results.report["labels"] == kinds
+    assert results.probe_accuracy > 0.8
+    assert {prediction.passes for prediction in results.predictions} == {3 * settings.draws}
+    assert [prediction.given for prediction in results.predictions[:2]] == ["", kinds[1]]
 
 
 def test_the_probe_tells_two_classes_apart_with_one_concept(demo_backend, words, unseen_set):
@@ -241,8 +244,8 @@ def test_the_probe_tells_two_classes_apart_with_one_concept(demo_backend, words,
     kinds = [GARMENTS[g] for g in drawn.garments]
     names = [f"{kind}/{n}.png" for n, kind in enumerate(kinds)]
     settings = replace(DEFAULTS, probe=True)
-    sorting = classify(demo_backend, words("sneaker"), drawn.pictures, settings, names)
-    assert sorting.report["labels"] == kinds
+    results = classify(demo_backend, words("sneaker"), drawn.pictures, settings, names)
+    assert results.report["labels"] == kinds
 
 
 @pytest.mark.parametrize("family", ["SD2", "SDXL"])
@@ -251,8 +254,8 @@ def test_other_families_and_concepts_of_several_vectors_work(family):
     found = (Concept(text, backend.word_vectors(text)) for text in ("cat", "old red barn"))
     concepts = ConceptSet.without_pictures(family, *found)
     with torch.inference_mode():
-        (verdict,) = classify(backend, concepts, [torch.ones(3, 50, 70)], DEFAULTS).verdicts
-    assert verdict.label == concepts.names[np.argmax(verdict.weights)]
+        (prediction,) = classify(backend, concepts, [torch.ones(3, 50, 70)], DEFAULTS).predictions
+    assert prediction.label == concepts.names[np.argmax(prediction.weights)]
 
 
 def test_embeddings_from_other_tools_work(samples, monkeypatch):
@@ -260,8 +263,8 @@ def test_embeddings_from_other_tools_work(samples, monkeypatch):
     files = ("a1111_sd1_overall_detail.pt", "diffusers_sd1_birb_style.bin")
     concepts = merge(*(load_concepts(samples / "embeddings" / name) for name in files))
     backend = ComfyBackend(*random_checkpoint("SD1"), resolution=64)
-    (verdict,) = classify(backend, concepts, [torch.ones(3, 64, 64)], DEFAULTS).verdicts
-    assert verdict.label == concepts.names[np.argmax(verdict.weights)]
+    (prediction,) = classify(backend, concepts, [torch.ones(3, 64, 64)], DEFAULTS).predictions
+    assert prediction.label == concepts.names[np.argmax(prediction.weights)]
 
 
 @pytest.mark.parametrize(

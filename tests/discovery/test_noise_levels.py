@@ -18,11 +18,11 @@ from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.to_diffusers import to_diffusers
 from concept_discovery.formats.finished_runs import ResultFolder
 from concept_discovery.kernels.concepts.analysis import maps
-from concept_discovery.kernels.concepts.classification import sequential_test as contest
 from concept_discovery.kernels.concepts.discovery import profiles, scoring
 from concept_discovery.kernels.concepts.discovery.settings import FAST, PAPER, Settings
 from concept_discovery.kernels.diffusion.backend import Sampling
 from concept_discovery.kernels.diffusion.denoiser import Denoiser, sigma_at
+from concept_discovery.kernels.diffusion.noise import SCORING
 from concept_discovery.kernels.diffusion.sampling import sample
 from concept_discovery.kernels.errors import UserError
 
@@ -33,7 +33,7 @@ RANGES = [
     (scoring.LEVELS, 0.25, 0.85),
     (profiles.SKETCHING.levels, 0.55, 0.9),
     (profiles.LEVELS, 0.55, 0.85),
-    (contest.LEVELS, 0.4, 0.9),
+    (SCORING, 0.4, 0.9),
     (maps.LEVELS, 0.45, 0.9),
 ]
 SCHEDULES = {

@@ -9,16 +9,16 @@ from concept_discovery.benchmarks import matching_claims as claims
 from concept_discovery.demo.training.gan import WEIGHTS
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
 from concept_discovery.kernels.errors import UserError
-from concept_discovery.kernels.matching.descent import Recipe, descend
+from concept_discovery.kernels.matching.descent import Descent, descend
 from concept_discovery.kernels.matching.generator import Style, render
-from concept_discovery.kernels.matching.search import CPU, Networks, Settings, match
+from concept_discovery.kernels.matching.search import CPU, MatchSettings, Networks, match
 from concept_discovery.kernels.matching.spaces import search_space
 from concept_discovery.kernels.matching.weights import concept_inputs, sweep_weights
 from concept_discovery.kernels.matching.whitening import DAMPING, MOMENTUM, Whitened
 from concept_discovery.kernels.pictures import thumbnail
 from concept_discovery.networks.extractors import load_extractor
 
-QUICK = Settings(count=2, steps=5, pool=32)
+QUICK = MatchSettings(count=2, steps=5, pool=32)
 BRIEFLY = {"trials": 4, "steps": 30}
 EQUAL = torch.ones(1, 3)
 
@@ -29,17 +29,17 @@ def pictures(networks):
 
 
 def test_the_default_ends_far_below_its_start_with_latents_near_the_prior(networks, pictures):
-    found = match(networks, pictures, EQUAL, Settings(count=3))
+    found = match(networks, pictures, EQUAL, MatchSettings(count=3))
     report = found.report
     assert report["mmd2"] < report["mmd2_start"] / 4 < report["mmd2_random"] / 4
-    assert found.latents.codes.square().mean(1).max().sqrt() <= Settings.max_drift + 1e-5
+    assert found.latents.codes.square().mean(1).max().sqrt() <= MatchSettings.max_drift + 1e-5
 
 
 def test_the_default_stops_early_once_it_has_converged(networks, pictures):
     colour = replace(networks, mixture=[(load_extractor("colour"), 1)])
-    report = match(colour, pictures[:1], torch.ones(1, 1), Settings(count=1, pool=32)).report
+    report = match(colour, pictures[:1], torch.ones(1, 1), MatchSettings(count=1, pool=32)).report
     assert report["converged"]
-    assert report["steps"] < Settings().recipe.most_steps
+    assert report["steps"] < MatchSettings().descent.most_steps
     assert report["mmd2"] < report["mmd2_start"] / 100
 
 
@@ -105,9 +105,9 @@ def test_a_weighting_takes_over_a_better_point_from_another_and_keeps_its_own_be
     def evaluate(points):
         return points.abs().sum((1, 2)).double(), torch.zeros_like(points)
 
-    recipe = Recipe(torch.optim.SGD, rate=0, most_steps=2, sharing=2)
+    descent = Descent(torch.optim.SGD, rate=0, most_steps=2, sharing=2)
     start = torch.tensor([3.0, 1.0]).view(2, 1, 1)
-    states = descend(evaluate, torch.clone, lambda points: points.flip(0), start, recipe)
+    states = descend(evaluate, torch.clone, lambda points: points.flip(0), start, descent)
     assert [state.points.flatten().tolist() for state in states] == [[3, 1], [3, 1], [1, 1]]
 
 
@@ -116,7 +116,7 @@ def test_no_frame_of_a_sweep_would_be_much_better_off_with_another_frames_pictur
         list(networks.gan(normal("pair", (2, networks.gan.z_size)))),
         sweep_weights(2, 7),
     )
-    found = match(networks, pair, weights, Settings(count=1, pool=4))
+    found = match(networks, pair, weights, MatchSettings(count=1, pool=4))
     [width], drawn = found.report["widths"], render(networks.gan, found.latents, CPU)
     distances = torch.cdist(torch.stack(pair).flatten(1), drawn.flatten(1)) / width
     affinity = weights.float() @ (1 + distances**2).rsqrt()
@@ -152,8 +152,8 @@ def test_progress_has_previews_and_a_cancelled_pool_is_not_kept(pictures):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        match(networks, pictures, EQUAL, Settings(), cancel)
-    assert not match(networks, pictures, EQUAL, Settings(steps=12), seen.append).report[
+        match(networks, pictures, EQUAL, MatchSettings(), cancel)
+    assert not match(networks, pictures, EQUAL, MatchSettings(steps=12), seen.append).report[
         "pool_reused"
     ]
     previews = [(each.done, each.preview.shape) for each in seen if each.preview is not None]

@@ -52,11 +52,11 @@ def test_an_embedding_from_another_tool_gets_a_card_with_the_text_that_loads_it(
     path = server.data / "models" / "embeddings" / "bought" / "style.v2.safetensors"
     path.parent.mkdir(parents=True)
     path.write_bytes(embedding_bytes("SD1", {"l": torch.ones(2, 8)}))
-    recipe = {"saved": "bought/style.v2.safetensors"}
-    (card,) = ask(server, "cards", recipe=recipe)["cards"]
-    text = ask(server, "embedding", recipe=recipe, concept_id=card["id"], saves=[])["text"]
+    lineage = {"saved": "bought/style.v2.safetensors"}
+    (card,) = ask(server, "cards", lineage=lineage)["cards"]
+    text = ask(server, "embedding", lineage=lineage, concept_id=card["id"], saves=[])["text"]
     assert (text, card["share"]) == ("embedding:bought/style.v2", None)
-    refusal = ask(server, "cards", recipe={"saved": "../style"})
+    refusal = ask(server, "cards", lineage={"saved": "../style"})
     assert "outside ComfyUI's folders" in refusal["problem"]
 
 
@@ -78,7 +78,7 @@ def test_the_cards_follow_a_folder_whose_pictures_come_and_go(server):
         graph["save"] = node("PreviewAny", source=["discover", 2])
         report = server.wait(job := server.queue(graph))["outputs"]["report"]["text"][0]
         key = ask(server, "job", job_id=job)["discover"]
-        identities = [card["id"] for card in ask(server, "cards", recipe={"run": key})["cards"]]
+        identities = [card["id"] for card in ask(server, "cards", lineage={"run": key})["cards"]]
         assert all(identity in report for identity in identities)
         return identities
 

@@ -71,7 +71,11 @@ class User:
             stem = f"{folder.name}_{name.replace(' ', '_')}"
             assert text == f"embedding:{stem}"
             assert load_concepts(folder / f"{stem}.safetensors").concepts[0].identity == identity
-            question = {"recipe": self.recipe, "concept_id": identity, "saves": [self.keys["save"]]}
+            question = {
+                "lineage": self.lineage,
+                "concept_id": identity,
+                "saves": [self.keys["save"]],
+            }
             assert self.ask("embedding", **question)["text"] == text
         for entry in saved["files"]:
             assert self.server.download(entry) == (folder / entry["filename"]).read_bytes()
@@ -85,7 +89,7 @@ class User:
 
     def check(self):
         assert self.on_disk() == self.files
-        cards = self.ask("cards", recipe=self.recipe)["cards"]
+        cards = self.ask("cards", lineage=self.lineage)["cards"]
         assert [(card["id"], card["name"]) for card in cards] == list(
             zip(self.shown, self.expected(), strict=True)
         )
@@ -105,7 +109,7 @@ class User:
         return entry["outputs"]
 
     def name(self, identity, name):
-        self.text = self.ask("rename", recipe=self.recipe, concept_id=identity, name=name)["text"]
+        self.text = self.ask("rename", lineage=self.lineage, concept_id=identity, name=name)["text"]
         self.names[identity] = name
         if name == self.by_default()[self.shown.index(identity)]:  # as good as never named
             del self.names[identity]
@@ -117,7 +121,7 @@ class User:
         return [self.names.get(*pair) for pair in zip(self.shown, self.by_default(), strict=True)]
 
     @property
-    def recipe(self):
+    def lineage(self):
         return {"concepts": {"run": self.keys["discover"]}, "keep": "", "rename": self.text}
 
     def ask(self, route, **question):

@@ -16,7 +16,7 @@ from ...progress import Observer, Progress, unobserved
 from ..as_trained import prompts_for, rival_groups
 from ..concept import ConceptSet
 from ..weights import Query, Solution, solve
-from .predictions import JOINT, NO_MATCH, NOT_SURE, Sorting, Verdict
+from .predictions import JOINT, NO_MATCH, NOT_SURE, Prediction, Results
 from .probe import Probe, check_probe, subfolder
 from .settings import ClassifierSettings
 
@@ -36,12 +36,14 @@ def classify(
     settings: ClassifierSettings,
     names: Sequence[str] | None = None,
     observe: Observer = unobserved,
-) -> Sorting:
-    """The verdicts on pictures that are all at hand."""
+) -> Results:
+    """The predictions for pictures that are all at hand."""
     names = picture_names(len(pictures), names)
     classifier = Classifier(backend, concepts, settings, names, observe)
-    verdicts = list(classifier.verdicts(map(Named, names, pictures)))
-    return Sorting(concepts.names, classifier.labels, verdicts, pictures, classifier.probe_accuracy)
+    predictions = list(classifier.predictions(map(Named, names, pictures)))
+    return Results(
+        concepts.names, classifier.labels, predictions, pictures, classifier.probe_accuracy
+    )
 
 
 @dataclass
@@ -62,14 +64,17 @@ class Classifier:
         self.probe_accuracy: float | None = None
         self._done = 0
 
-    def verdicts(self, pictures: Iterable[Named]) -> Iterator[Verdict]:
+    def predictions(self, pictures: Iterable[Named]) -> Iterator[Prediction]:
         """One for each picture, in order. With a probe, none comes until it has its examples."""
-        verdicts = self._by_concept(iter(pictures))
-        for verdict in self._by_class(verdicts) if self.settings.probe else verdicts:
-            unsure = verdict.label != NO_MATCH and verdict.confidence < self.settings.min_confidence
-            yield verdict.relabelled(NOT_SURE, verdict.confidence) if unsure else verdict
+        predictions = self._by_concept(iter(pictures))
+        for prediction in self._by_class(predictions) if self.settings.probe else predictions:
+            unsure = (
+                prediction.label != NO_MATCH
+                and prediction.confidence < self.settings.min_confidence
+            )
+            yield prediction.relabelled(NOT_SURE, prediction.confidence) if unsure else prediction
 
-    def _by_concept(self, pictures: Iterator[Named]) -> Iterator[Verdict]:
+    def _by_concept(self, pictures: Iterator[Named]) -> Iterator[Prediction]:
         while True:
             names, latents = self._encode(islice(pictures, CHUNK))
             if not names:
@@ -77,16 +82,18 @@ class Classifier:
             solutions = self._solve(latents)
             self._done += len(names)
             self._report()
-            yield from map(self._verdict, names, solutions)
+            yield from map(self._prediction, names, solutions)
 
-    def _by_class(self, verdicts: Iterator[Verdict]) -> Iterator[Verdict]:
-        verdicts = (replace(verdict, given=subfolder(verdict.name)) for verdict in verdicts)
+    def _by_class(self, predictions: Iterator[Prediction]) -> Iterator[Prediction]:
+        predictions = (
+            replace(prediction, given=subfolder(prediction.name)) for prediction in predictions
+        )
         last_example = max(n for n, name in enumerate(self.names, 1) if subfolder(name))
-        waiting = list(islice(verdicts, last_example))
+        waiting = list(islice(predictions, last_example))
         probe = Probe(waiting)
         self.probe_accuracy = probe.held_out_accuracy()
         yield from map(probe.relabel, waiting)
-        yield from map(probe.relabel, verdicts)
+        yield from map(probe.relabel, predictions)
 
     def _encode(self, pictures: Iterator[Named]) -> tuple[list[str], list[Latent]]:
         names, latents = [], []
@@ -113,9 +120,9 @@ class Classifier:
                 between_batches=self._report,
             )
 
-    def _verdict(self, name: str, solution: Solution) -> Verdict:
+    def _prediction(self, name: str, solution: Solution) -> Prediction:
         joined = tuple(self.concepts.names[index] for index in solution.leaders)
-        verdict = Verdict(
+        prediction = Prediction(
             name,
             tuple(solution.weights[:-1].tolist()),
             JOINT.join(joined),
@@ -125,8 +132,8 @@ class Classifier:
             joined=joined,
         )
         if solution.unexplained > 0.5 and (self.settings.allow_no_match or not self.settings.probe):
-            return verdict.relabelled(NO_MATCH, solution.unexplained)
-        return verdict
+            return prediction.relabelled(NO_MATCH, solution.unexplained)
+        return prediction
 
     @cached_property
     def _candidates(self) -> list[list[int]]:

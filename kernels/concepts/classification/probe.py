@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ...errors import UserError, needs
-from .predictions import NO_MATCH, Verdict
+from .predictions import NO_MATCH, Prediction
 
 FOLDS = 5
 
@@ -29,25 +29,27 @@ def check_probe(names: Iterable[str]) -> list[str]:
 
 
 class Probe:
-    """Fitted on the verdicts that have a given class. A rare class counts as much as any other."""
+    """Fitted on the pictures that have a given class. A rare class counts as much as any other."""
 
-    def __init__(self, verdicts: Sequence[Verdict]) -> None:
+    def __init__(self, predictions: Sequence[Prediction]) -> None:
         from sklearn.linear_model import LogisticRegression
 
-        check_probe(verdict.name for verdict in verdicts)  # some files may have been unreadable
-        self.weights = [verdict.signed for verdict in verdicts if verdict.given]
-        self.given = [verdict.given for verdict in verdicts if verdict.given]
+        check_probe(
+            prediction.name for prediction in predictions
+        )  # some files may have been unreadable
+        self.weights = [prediction.signed for prediction in predictions if prediction.given]
+        self.given = [prediction.given for prediction in predictions if prediction.given]
         # Weights differ by less than 1, for which the usual penalty would be far too strong.
         self.model = LogisticRegression(C=100, class_weight="balanced", max_iter=1000)
         self.model.fit(self.weights, self.given)
 
-    def relabel(self, verdict: Verdict) -> Verdict:
+    def relabel(self, prediction: Prediction) -> Prediction:
         """With the likeliest class as its label, unless it fits no concept at all."""
-        if verdict.label == NO_MATCH:
-            return verdict
-        (chances,) = self.model.predict_proba([verdict.signed])
+        if prediction.label == NO_MATCH:
+            return prediction
+        (chances,) = self.model.predict_proba([prediction.signed])
         label = str(self.model.classes_[chances.argmax()])
-        return verdict.relabelled(label, float(chances.max()))
+        return prediction.relabelled(label, float(chances.max()))
 
     def held_out_accuracy(self) -> float | None:
         """By cross-validation on the given classes. None if one of them has a single picture."""
