@@ -11,14 +11,14 @@ from torch import Tensor
 
 from ..backends.comfy.managed import Managed
 from ..demo.garments import Garments
-from ..kernels.concepts.discovery.discover import discover, sources_of, train
-from ..kernels.concepts.discovery.initialise import Seeds
-from ..kernels.concepts.discovery.loop import Snapshots
+from ..kernels.concepts.discovery.discover import discover
+from ..kernels.concepts.discovery.keeping import Snapshots
 from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.concepts.discovery.settings import Settings
-from ..kernels.concepts.prompts import GENERIC_WORD
 from ..kernels.diffusion.backend import Backend
 from ..kernels.features import Extractor, Loadable, extract
+from ..kernels.grouping.by_hand import confirmed_groups
+from ..kernels.pictures import InMemory
 from ..networks.extractors import load_extractor
 from ._garment_sets import CLASSES
 
@@ -52,11 +52,10 @@ class Method:
     ) -> Discovery:
         pictures = list(data.pictures)
         if self.groups is None:
-            return discover(backend, pictures, settings, dinov2, snapshots=snapshots)
-        weights = F.one_hot(self.groups(data, settings.seed)).float()
-        count = weights.shape[1]
-        seeds = Seeds(["subject"] * count, [GENERIC_WORD] * count, weights)
-        return train(backend, pictures, sources_of(pictures), seeds, settings, None, snapshots)
+            in_grey = replace(settings, ignore_colour=True)
+            return discover(backend, pictures, in_grey, dinov2, snapshots=snapshots)
+        groups = confirmed_groups(InMemory(pictures), F.one_hot(self.groups(data, settings.seed)))
+        return discover(backend, None, settings, groups=groups, snapshots=snapshots)
 
 
 PAPER = Settings(method="paper", learning_rate=0.02)

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 
 from ..kernels.concepts.concept import Concept
-from ..kernels.concepts.discovery.dataset import Examples
+from ..kernels.concepts.discovery.dataset import Dataset, Example
 from ..kernels.concepts.discovery.initialise import even_weights
 from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.discovery.trainer import Trainer
 from ..kernels.diffusion.backend import Backend, Vectors
+from ..kernels.diffusion.buckets import Bucket, Latent
 from ..kernels.diffusion.denoiser import Denoiser
 from ..kernels.rng import generator_for
 
@@ -29,12 +30,14 @@ def random_concepts(backend: Backend, count: int, vectors: int = 1) -> list[Vect
 def random_trainer(backend: Backend, concepts: int, vectors: int = 1, **changes: Any) -> Trainer:
     """Two pictures for each concept. The backend must be loaded."""
     settings, side = Settings(num_concepts=concepts, **changes), backend.resolution // 8
-    latents = torch.randn(2 * concepts, 1, 4, side, side, generator=generator_for("latents"))
+    latents = torch.randn(2 * concepts, 4, side, side, generator=generator_for("latents"))
     if settings.method == "fast":
         weights = torch.eye(concepts).repeat(2, 1)
     else:
         weights = even_weights(len(latents), concepts, settings)
     named = [Concept("c", each) for each in random_concepts(backend, concepts, vectors)]
-    return Trainer(
-        Denoiser(backend), Examples(latents, latents[:, 0, :3]), named, weights, settings
-    )
+    square = (backend.resolution,) * 2
+    bucket, everywhere = Bucket(square, square), torch.ones(1, side, side)
+    views = [[Example(Latent(each, bucket), each[:3], everywhere)] for each in latents]
+    dataset = Dataset(views, torch.arange(len(views)), weights > 0, weights < 0)
+    return Trainer(Denoiser(backend), dataset, named, weights, settings)

@@ -34,7 +34,7 @@ CONTENDERS = {
 def discovered(demo: Checkpoint) -> ConceptSet:
     """Concepts from five unlabelled pictures of each garment, put in the order of `NAMES`."""
     known = unseen_set(NAMES, 5, seed=2)
-    settings = Settings(num_concepts=len(NAMES), steps=100, samples=0)
+    settings = Settings(num_concepts=len(NAMES), steps=100, samples=0, ignore_colour=True)
     backend, features = ComfyAttentionBackend(*demo), Resident(load_extractor())
     concepts = discover(backend, list(known.pictures), settings, lambda: features).concepts
     members = torch.stack([known.garments == GARMENTS.index(name) for name in NAMES]).float()

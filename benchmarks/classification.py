@@ -57,7 +57,10 @@ class Trial:
         self.concepts = word_concepts(demo, *self.garments)
 
     def discovered(self) -> ConceptSet:
-        settings, known = Settings(num_concepts=CLASSES, samples=0), list(self.pictures[self.known])
+        settings, known = (
+            Settings(CLASSES, samples=0, ignore_colour=True),
+            list(self.pictures[self.known]),
+        )
         return discover(self.backend, known, settings, lambda: self.dino).concepts
 
     def predictions(

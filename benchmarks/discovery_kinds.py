@@ -5,7 +5,6 @@ Each trial draws its own garments and tints. Trials 4 to 21 were tuned on.
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 
 import torch
@@ -21,12 +20,11 @@ from ..demo.model import Checkpoint, load_checkpoint
 from ..demo.scenes import scenes
 from ..demo.stock import generate
 from ..kernels.concepts.as_trained import rival_groups
-from ..kernels.concepts.discovery.discover import discover, sources_of, train
-from ..kernels.concepts.discovery.initialise import seeds_of_parts
-from ..kernels.concepts.discovery.loop import NoSnapshots
+from ..kernels.concepts.discovery.discover import discover
 from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.concepts.discovery.settings import Settings
-from ..kernels.concepts.prompts import GENERIC_WORD
+from ..kernels.grouping.by_hand import confirmed_groups
+from ..kernels.pictures import InMemory
 from ..kernels.rng import generator_for
 from ._discovery_methods import dinov2
 from ._garment_sets import REPORTED, drawn_garments
@@ -76,10 +74,11 @@ def parts(demo: Checkpoint, trial: int, told: bool) -> tuple[Discovery, str]:
     garments = some_of(len(GARMENTS), trial)
     made = scenes([GARMENTS[g] for g in garments], count=12, each=2, side=160, seed=trial)
     backend, pictures = ComfyBackend(*demo), list(made.pictures)
-    settings = Settings(3, "parts", samples=0)
+    settings = Settings(3, "parts", samples=0, ignore_colour=True)
     if told:
-        seeds = replace(seeds_of_parts(255 * made.truth.byte()), starts=[GENERIC_WORD] * 3)
-        found = train(backend, pictures, sources_of(pictures), seeds, settings, None, NoSnapshots())
+        masks, members = 255 * made.truth.byte(), made.truth.any((2, 3))
+        groups = confirmed_groups(InMemory(pictures), members, masks=masks)
+        found = discover(backend, None, settings, groups=groups)
     else:
         found = discover(backend, pictures, settings, dinov2)
     assert found.concepts.masks is not None
@@ -98,7 +97,9 @@ def awkward(demo: Checkpoint, trial: int, sizes: Sequence[int]) -> tuple[Discove
         unseen_set([GARMENTS[g]], size, trial) for g, size in zip(garments, sizes, strict=True)
     )
     pictures = [picture for each in drawn for picture in each.pictures]
-    found = discover(ComfyBackend(*demo), pictures, Settings(count, samples=0), dinov2)
+    found = discover(
+        ComfyBackend(*demo), pictures, Settings(count, samples=0, ignore_colour=True), dinov2
+    )
     seen = drawn_garments(demo, found.concepts, 2 * SAMPLES)
     drawn_by = torch.arange(count).repeat_interleave(seen.shape[1])
     right = matched_accuracy(drawn_by, seen.flatten(), garments[:count])

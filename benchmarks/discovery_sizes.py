@@ -14,7 +14,7 @@ from ..demo.families import random_checkpoint
 from ..demo.garments import GARMENTS, unseen_set
 from ..demo.model import load_checkpoint
 from ..demo.to_diffusers import to_diffusers
-from ..kernels.concepts.discovery.loop import REGROUP_AT
+from ..kernels.concepts.discovery.loop import ROUND
 from ..nodes.discovery import DiscoverConcepts
 from ..nodes.sockets import to_image
 from ._discovery_methods import dinov2
@@ -24,9 +24,9 @@ SIZES = ((25, 5), (250, 50))  # pictures and concepts
 
 
 def node(pictures: torch.Tensor, concepts: int, _: Path) -> Work:
-    """With DINOv2, until just after the first regrouping."""
+    """With DINOv2, until just after the pictures are reassigned."""
     inputs = load_checkpoint()._asdict() | {"images": to_image(pictures), "features": dinov2()}
-    inputs |= {"num_concepts": concepts, "steps": REGROUP_AT[0] + 1, "resolution": 0}
+    inputs |= {"num_concepts": concepts, "steps": ROUND + 1, "resolution": 0}
     return partial(DiscoverConcepts.execute, **{name: [value] for name, value in inputs.items()})
 
 

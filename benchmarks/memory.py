@@ -84,7 +84,7 @@ def step_bytes(backend: StableDiffusion, method: str, concepts: int) -> int:
 
     def work() -> None:
         trainer = random_trainer(backend, concepts, method=method)
-        batch = trainer.draw(replace(trainer.recipe, pictures=2))
+        batch = trainer.draw(replace(trainer.recipe, batch_size=2))
         trainer.set_gradients(batch[torch.arange(len(batch))[: 2 * plan.passes]])
 
     return peak_bytes(work) + _weight_bytes(backend)

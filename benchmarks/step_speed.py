@@ -34,7 +34,7 @@ Step = tuple[Callable[[], object], int]  # and how many pictures it trains on
 def ours(backend: StableDiffusion, batch: int, concepts: int = CONCEPTS) -> Iterator[Step]:
     with backend.loaded_as(True, Plan(batch)):
         trainer = random_trainer(backend, concepts)
-        yield trainer.step, concepts * trainer.recipe.pictures
+        yield trainer.step, concepts * trainer.recipe.batch_size
 
 
 @contextmanager

@@ -4,25 +4,30 @@ import argparse
 import io
 import json
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, get_args
 
-from ..backends.resident import Resident
 from ..formats.files import safe_name, write_atomically
 from ..formats.finished_runs import ResultFolder
+from ..formats.group_reports import read_groups
 from ..formats.library import load_concepts, save_concepts
-from ..formats.picture_folders import check_apart, list_pictures
-from ..formats.pictures import MAX_SIZE, read_pictures
+from ..formats.picture_files import PictureFiles
+from ..formats.picture_folders import check_apart
+from ..formats.pictures import read_pictures
 from ..formats.snapshots import SnapshotFolder
 from ..kernels.concepts.as_trained import resolution_for
 from ..kernels.concepts.discovery.discover import discover
 from ..kernels.concepts.discovery.result import Discovery
-from ..kernels.concepts.discovery.settings import HELP, Find, Method, Settings
+from ..kernels.concepts.discovery.settings import HELP, Method, Settings
 from ..kernels.concepts.prompts import parse_words
-from ..networks.extractors import DEFAULT, load_extractor
+from ..kernels.grouping import Find
+from ..kernels.pictures import InMemory, Pictures
+from ..kernels.progress import Observer
 from ..sheets.discovery import discovery_sheet
+from .finding import add_feature_options, chosen_features, feature_store, group_by_options
 from .model import add_model_options, find_place, load_backend
+from .output import prepare_out
 from .progress import terminal_progress
 
 SPECIAL_OPTIONS: dict[str, dict[str, Any]] = {
@@ -30,6 +35,7 @@ SPECIAL_OPTIONS: dict[str, dict[str, Any]] = {
     "method": {"choices": get_args(Method)},
     "flips": {"action": "store_true"},
     "sum_to_one": {"action": "store_true"},
+    "ignore_colour": {"action": "store_true"},
     "templates": {"nargs": "+", "metavar": "TEMPLATE"},
     "words": {"nargs": "+", "metavar": "WORD"},
 }
@@ -45,8 +51,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-size",
         type=int,
-        default=MAX_SIZE,
-        help="Longer pictures shrink to this as they are read.",
+        help="Hold all the pictures in memory, with the longer ones shrunk to this. Without it, "
+        "they are read a few at a time.",
     )
     add_model_options(parser, HELP["resolution"])
     group = parser.add_argument_group("discovery")
@@ -55,19 +61,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         flag = "--" + field.name.replace("_", "-")
         group.add_argument(flag, default=field.default, help=HELP[field.name], **kind)
     group.add_argument(
-        "--features", default=DEFAULT, help=f"What to group by. By default {DEFAULT}."
-    )
-    group.add_argument(
-        "--extractors",
+        "--groups",
         type=Path,
-        action="append",
-        default=[],
-        metavar="DIR",
-        help="A folder to look in for the extractor's weights before downloading them.",
+        metavar="REPORT",
+        help="The report.json of the group command, as it is or corrected. Its groups take the "
+        "place of --num-concepts, --find and --looks, and no picture is moved.",
     )
     group.add_argument(
         "--concepts", type=Path, metavar="PATH", help="A saved set or embedding to train further."
     )
+    add_feature_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -78,22 +81,20 @@ def run(options: argparse.Namespace) -> None:
     start = load_concepts(options.concepts) if options.concepts else None
     options.resolution = resolution_for(start, options.resolution)
     check_apart(options.out, options.pictures)
-    paths = list_pictures(options.pictures)
-    pictures = read_pictures(list(paths.values()), max(options.max_size, options.resolution, 1))
-    options.out.mkdir(parents=True, exist_ok=True)
-    TemporaryFile(dir=options.out).close()  # a read-only folder fails now, not after the training
+    prepare_out(options.out)
 
     device, workers = find_place()
     with terminal_progress(shown=workers.rank == 0) as observe:
+        pictures = _pictures(options, observe)
+        groups = read_groups(options.groups, pictures, observe) if options.groups else None
         discovery = discover(
             load_backend(options, device),
             pictures,
             settings,
-            features=lambda: Resident(
-                load_extractor(options.features, roots=options.extractors), device
-            ),
-            names=list(paths),
+            features=partial(chosen_features, options, device),
+            groups=groups,
             start=start,
+            grouper=partial(group_by_options, options, device),
             snapshots=SnapshotFolder(options.out / ".snapshots"),
             results=ResultFolder(options.out / ".results"),
             workers=workers,
@@ -101,6 +102,14 @@ def run(options: argparse.Namespace) -> None:
         )
     if workers.rank == 0:
         _save(discovery, name, options.out)
+
+
+def _pictures(options: argparse.Namespace, observe: Observer) -> Pictures:
+    files = PictureFiles(options.pictures, feature_store(options), observe)
+    if options.max_size is None:
+        return files
+    size = max(options.max_size, options.resolution, 1)
+    return InMemory(read_pictures(files.paths, size), files.names)
 
 
 def _save(discovery: Discovery, name: str, out: Path) -> None:

@@ -9,6 +9,7 @@ import torch
 
 from ..backends.resident import Resident
 from ..formats.feature_folder import FeatureFolder
+from ..kernels.features import Extractor, Loadable
 from ..kernels.grouping import Groups, GroupSettings, find_groups
 from ..kernels.grouping.suggestions import with_suggestions
 from ..kernels.pictures import Pictures
@@ -48,20 +49,20 @@ def feature_store(options: argparse.Namespace) -> FeatureFolder:
     return FeatureFolder(Path(chosen, "features").expanduser())
 
 
+def chosen_features(options: argparse.Namespace, device: torch.device) -> Loadable[Extractor]:
+    return Resident(load_extractor(options.features, roots=options.extractors), device)
+
+
 def group_by_options(
-    pictures: Pictures,
-    settings: GroupSettings,
     options: argparse.Namespace,
     device: torch.device,
+    pictures: Pictures,
+    settings: GroupSettings,
+    features: Loadable[Extractor],
     suggest: bool = True,
     observe: Observer = unobserved,
 ) -> Groups:
-    roots, store, hold = (
-        options.extractors,
-        feature_store(options),
-        partial(Resident, device=device),
-    )
-    features = hold(load_extractor(options.features, roots=roots))
+    store, hold = feature_store(options), partial(Resident, device=device)
     groups = find_groups(pictures, features, settings, store, observe)
-    reader = reader_beside(features, hold, roots, store, observe) if suggest else None
+    reader = reader_beside(features, hold, options.extractors, store, observe) if suggest else None
     return with_suggestions(groups, reader, store, observe) if reader else groups

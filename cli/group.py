@@ -14,7 +14,7 @@ from ..formats.picture_files import PictureFiles
 from ..formats.picture_folders import check_apart
 from ..kernels.grouping import HELP, Find, GroupSettings
 from ..sheets.groups import group_sheet, summary
-from .finding import add_feature_options, feature_store, group_by_options
+from .finding import add_feature_options, chosen_features, feature_store, group_by_options
 from .output import prepare_out
 from .progress import terminal_progress
 
@@ -48,7 +48,8 @@ def run(options: argparse.Namespace) -> None:
     device = available or torch.device("cpu")
     with terminal_progress() as observe:
         pictures = PictureFiles(options.pictures, feature_store(options), observe)
-        groups = group_by_options(pictures, settings, options, device, observe=observe)
+        features = chosen_features(options, device)
+        groups = group_by_options(options, device, pictures, settings, features, observe=observe)
     print(*summary(groups), sep="\n", file=sys.stderr)
     if not options.out:
         print(json.dumps(groups.report, indent=2))

@@ -5,6 +5,7 @@ so the sets that differ only in those can share it.
 """
 
 import json
+import math
 from pathlib import Path
 from typing import Any, get_args
 
@@ -28,6 +29,7 @@ VERSION = 2
 METADATA_KEY = "concept_set"
 THUMBNAIL = (3, THUMBNAIL_SIZE, THUMBNAIL_SIZE)
 MOST_PICTURES_INSIDE = 100  # about 5 MB
+MOST_ASPECT = 10_000  # of a picture's longer side to its shorter
 CONCEPT_FIELDS = {
     "name": str,
     "role": str,
@@ -60,11 +62,10 @@ def set_header(concepts: ConceptSet) -> Header:
 
 
 def set_tensors(concepts: ConceptSet) -> dict[str, Tensor]:
-    tensors = {
-        "weights": concepts.weights.float(),
-        "masks": concepts.masks,
-        "typicality": concepts.typicality,
-    }
+    tensors = {"weights": concepts.weights.float(), "masks": concepts.masks}
+    if concepts.masks is not None:
+        aspects = [picture.mask_aspect for picture in concepts.pictures]
+        tensors["aspects"] = torch.tensor(aspects, dtype=torch.float64)
     for index, concept in enumerate(concepts.concepts):
         tensors |= {f"concepts.{index}.{key}": values for key, values in concept.vectors.items()}
         tensors[f"concepts.{index}.thumbnail"] = concept.thumbnail
@@ -111,9 +112,15 @@ def assemble(header: Header, tensors: dict[str, Tensor], path: Path) -> ConceptS
         )
         for k, entry in enumerate(entries)
     )
+    count = len(header["pictures"])
+    aspects = optional("aspects", count, dtype=torch.float64)
+    if aspects is None:  # the masks of version 1 cover the central square
+        aspects = torch.ones(count)
+    if not (aspects.log().abs() <= math.log(MOST_ASPECT)).all():
+        raise ValueError("a picture's shape is not valid")
     pictures = tuple(
-        Source(name, _checked(tensors, f"pictures.{index}.thumbnail", torch.uint8, *THUMBNAIL))
-        for index, name in enumerate(header["pictures"])
+        Source(name, _checked(tensors, f"pictures.{n}.thumbnail", torch.uint8, *THUMBNAIL), aspect)
+        for n, (name, aspect) in enumerate(zip(header["pictures"], aspects.tolist(), strict=True))
     )
     if not all(isinstance(picture.name, str) for picture in pictures):
         raise ValueError("a picture's name is not valid")
@@ -121,9 +128,8 @@ def assemble(header: Header, tensors: dict[str, Tensor], path: Path) -> ConceptS
         raise ValueError("it has no concepts, or two of one name")
     weights = _checked(tensors, "weights", torch.float32, len(pictures), len(concepts))
     masks = optional("masks", *weights.shape, None, None)
-    typicality = optional("typicality", *weights.shape, dtype=torch.float32)
     settings = {**header["settings"]}
-    return ConceptSet(header["family"], concepts, pictures, weights, settings, masks, typicality)
+    return ConceptSet(header["family"], concepts, pictures, weights, settings, masks)
 
 
 def _from_version_1(header: Header) -> list[Header]:

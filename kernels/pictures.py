@@ -75,13 +75,6 @@ def squares(pictures: Iterable[Tensor], size: int) -> Tensor:
     return torch.stack([square(picture.float(), size) for picture in pictures])
 
 
-def uncropped(planes: Tensor, picture: Tensor) -> Tensor:
-    """Planes [K, S, S] over a picture's central square, with zeros added for the rest of it."""
-    side = planes.shape[-1]
-    tall, wide = (round(side * (size / min(picture.shape[1:]) - 1)) for size in picture.shape[1:])
-    return F.pad(planes, (wide // 2, wide - wide // 2, tall // 2, tall - tall // 2))
-
-
 def to_bytes(pictures: Tensor) -> Tensor:
     """[0, 1] as uint8, on the CPU."""
     return (pictures.detach().clamp(0, 1) * 255).round().to("cpu", torch.uint8)

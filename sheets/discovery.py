@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.discovery.result import Discovery
+from ..kernels.concepts.masks import reframed
 from ..kernels.heatmaps import resized
 from .layout import (
     ACCENT,
@@ -62,7 +63,8 @@ def _where(found: ConceptSet, number: int, index: int) -> Tensor:
     picture = found.pictures[number].thumbnail
     if found.masks is None:
         return picture
-    mask = resized(found.masks[number, index, None] / 255, picture.shape[1:])
+    central = reframed(found.masks[number, index, None], found.pictures[number].mask_aspect, 1)
+    mask = resized(central / 255, picture.shape[1:])
     return torch.lerp(torch.tensor(0.5), picture / 255, mask.clamp(min=OUTSIDE))
 
 
@@ -102,5 +104,5 @@ def _loss(losses: Sequence[tuple[int, float]]) -> Image.Image:
     pen.line(points, ACCENT, width=2)
     for point in points:
         pen.circle(point, 2, INK)
-    title = f"Loss on a fixed batch: {first:.4g} at step 0, {last:.4g} at step {steps:,}"
+    title = f"Validation loss: {first:.4g} at step 0, {last:.4g} at step {steps:,}"
     return column([text(title, size=13), ImageOps.expand(chart, 1, FAINT)])

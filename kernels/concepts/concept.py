@@ -53,7 +53,9 @@ class Source:
     """A picture that a set was discovered from."""
 
     name: str
-    thumbnail: Tensor  # uint8 [3, 128, 128]
+    thumbnail: Tensor  # uint8 [3, 128, 128], of its central square
+    # Width over height of what its masks cover: all of it, or in older sets its central square.
+    mask_aspect: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +67,7 @@ class ConceptSet:
     pictures: tuple[Source, ...]
     weights: Tensor  # [N, K]
     settings: Mapping[str, Any] = field(default_factory=dict)
-    masks: Tensor | None = None  # of parts, over each picture's central square: uint8 [N, K, h, w]
-    typicality: Tensor | None = None  # [N, K], up to 1: how often a concept trains on a picture
+    masks: Tensor | None = None  # of parts: uint8 [N, K, h, w]
     # Lets discovery go on exactly where it stopped. Not saved, and void once the set is edited.
     training: Mapping[str, Tensor] | None = None
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import count
 
 import torch
-from torch import Tensor
 
 from ..errors import UserError
 from ..limits import CONCEPTS
@@ -46,15 +45,7 @@ def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
         first.pictures + second.pictures,
         torch.block_diag(first.weights, second.weights),
         {key: value for key, value in first.settings.items() if second.settings.get(key) == value},
-        typicality=_merged_typicality(first, second),
     )
-
-
-def _merged_typicality(*sets: ConceptSet) -> Tensor | None:
-    if all(each.typicality is None for each in sets):
-        return None
-    own = (torch.ones_like(s.weights) if s.typicality is None else s.typicality for s in sets)
-    return torch.block_diag(*own)
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -66,17 +57,9 @@ def unused_name(name: str, taken: Container[str]) -> str:
 def subset(concepts: ConceptSet, indices: Sequence[int]) -> ConceptSet:
     """Those concepts in that order. Their weights and masks in the pictures stay as they were."""
     kept = tuple(concepts.concepts[index] for index in indices)
-    masks, typicality = (
-        None if each is None else each[:, indices] for each in (concepts.masks, concepts.typicality)
-    )
-    return replace(
-        concepts,
-        concepts=kept,
-        weights=concepts.weights[:, indices],
-        masks=masks,
-        typicality=typicality,
-        training=None,
-    )
+    masks = None if concepts.masks is None else concepts.masks[:, indices]
+    weights = concepts.weights[:, indices]
+    return replace(concepts, concepts=kept, weights=weights, masks=masks, training=None)
 
 
 def listed_indices(text: str, concepts: ConceptSet) -> list[int]:

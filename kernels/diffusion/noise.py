@@ -43,6 +43,9 @@ class NoiseRange:
 
 
 EVERY_LEVEL = NoiseRange()
+# Where a prompt is learned: 15% to 95% of Stable Diffusion's schedule. At the cleanest levels it
+# changes next to nothing, and at the noisiest there is no picture to learn from.
+TRAINING = NoiseRange(1.58, -4.78)
 # Where prompts are told apart. With less noise the picture gives the noise away, and with more
 # little of the picture is left.
 SCORING = NoiseRange(-0.3, -4.24)

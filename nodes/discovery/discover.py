@@ -1,6 +1,7 @@
 """Discover Concepts."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from comfy_api.latest import io
@@ -17,19 +18,22 @@ from ...formats.snapshots import SnapshotFolder
 from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.concept import ConceptSet, numbered_name
 from ...kernels.concepts.discovery.discover import discover
-from ...kernels.concepts.discovery.settings import HELP, MOST, Find, Method, Settings
+from ...kernels.concepts.discovery.settings import HELP, MOST, Method, Settings
+from ...kernels.concepts.masks import unstretched
 from ...kernels.concepts.prompts import parse_templates, parse_words
 from ...kernels.features import Extractor
+from ...kernels.grouping import Find, Groups
 from ...kernels.limits import CONCEPTS
-from ...kernels.pictures import uncropped
 from ...networks.extractors import load_extractor
 from ...sheets.discovery import discovery_sheet
+from ..grouping.finding import group_in_host
 from ..preflight import check_later_nodes
 from ..showing import show_cards, showing_training
 from ..sockets import (
     CATEGORY,
     Concepts,
     Features,
+    PictureGroups,
     checkpoint_inputs,
     seed_input,
     sheet_image,
@@ -42,10 +46,16 @@ def _setting(kind: Any, name: str, **options: Any) -> io.Input:
     return kind.Input(name, default=getattr(Settings, name), tooltip=HELP[name], **options)
 
 
-def _masks(found: ConceptSet, pictures: list[Tensor]) -> list[Any]:
+def _masks(found: ConceptSet) -> list[Any]:
     """One batch [K, h, w] for each picture, of its shape. The host scales masks to fit."""
-    pairs = () if found.masks is None else zip(found.masks, pictures, strict=True)
-    return or_skipped([uncropped(masks / 255, picture) for masks, picture in pairs])
+    pairs = () if found.masks is None else zip(found.masks, found.pictures, strict=True)
+    return or_skipped([unstretched(masks, picture.mask_aspect) for masks, picture in pairs])
+
+
+def _names(start: ConceptSet | None, groups: Groups | None, settings: Settings) -> list[str]:
+    """Of the concepts to come. There are none while their number is unknown."""
+    given = start or groups
+    return given.names if given else [numbered_name(k) for k in range(settings.num_concepts)]
 
 
 class DiscoverConcepts(io.ComfyNode):
@@ -59,7 +69,11 @@ class DiscoverConcepts(io.ComfyNode):
             is_input_list=True,
             inputs=[
                 *checkpoint_inputs("SD1.x, SD2.x or SDXL, with any LoRAs applied."),
-                io.Image.Input("images", tooltip="A batch or a list, of any sizes."),
+                io.Image.Input(
+                    "images",
+                    optional=True,
+                    tooltip="A batch or a list, of any sizes. Not used if `groups` is wired.",
+                ),
                 _setting(io.Int, "num_concepts", min=0, max=CONCEPTS.most),
                 _setting(io.Combo, "find", options=list(get_args(Find))),
                 _setting(io.Combo, "method", options=list(get_args(Method))),
@@ -108,9 +122,18 @@ class DiscoverConcepts(io.ComfyNode):
                 _setting(
                     io.Float, "sample_cfg", min=0, max=MOST["sample_cfg"], step=0.1, optional=True
                 ),
+                PictureGroups.Input(
+                    "groups",
+                    optional=True,
+                    tooltip="From Find Groups. They bring their pictures and names, and take "
+                    "the place of images, features, num_concepts, find, looks and ignore_colour.",
+                ),
+                _setting(io.Boolean, "ignore_colour", optional=True),
             ],
             outputs=[
-                Concepts.Output(display_name="concepts", tooltip="Named c1, c2 and so on."),
+                Concepts.Output(
+                    display_name="concepts", tooltip="Named as the groups are: c1, c2 and so on."
+                ),
                 io.Image.Output(
                     display_name="sheet", tooltip="Samples, pictures, weights and loss."
                 ),
@@ -130,8 +153,9 @@ class DiscoverConcepts(io.ComfyNode):
         model: Any,
         clip: Any,
         vae: Any,
-        images: list[Tensor],
         resolution: int,
+        images: Sequence[Tensor] = (),
+        groups: Groups | None = None,
         features: Managed[Extractor] | None = None,
         concepts: ConceptSet | None = None,
         names: list[str] | None = None,
@@ -139,20 +163,20 @@ class DiscoverConcepts(io.ComfyNode):
         words: str = "",
         **settings: Any,
     ) -> io.NodeOutput:
-        pictures = to_pictures(images)
         chosen = Settings(
             templates=parse_templates(templates), words=parse_words(words), **settings
         )
-        new_names = [numbered_name(k) for k in range(chosen.num_concepts)]
-        check_later_nodes(concepts.names if concepts else new_names)
+        check_later_nodes(_names(concepts, groups, chosen))
         with showing_training(NodeProgress()) as observe:
             discovery = discover(
                 ComfyBackend(model, clip, vae, resolution_for(concepts, resolution)),
-                pictures,
+                to_pictures(images),
                 chosen,
                 features=lambda: features or Managed(load_extractor(roots=extractor_roots())),
+                groups=groups,
                 names=names,
                 start=concepts,
+                grouper=group_in_host,
                 snapshots=SnapshotFolder(kept_folder("snapshots")),
                 results=ResultFolder(kept_folder("results")),
                 observe=observe,
@@ -160,4 +184,4 @@ class DiscoverConcepts(io.ComfyNode):
             show_cards(found := discovery.concepts)
         sheet = sheet_image(discovery_sheet(discovery))
         report = json.dumps(discovery.report, ensure_ascii=False)
-        return io.NodeOutput(found, sheet, report, _masks(found, pictures))
+        return io.NodeOutput(found, sheet, report, _masks(found))

@@ -53,7 +53,7 @@ def test_each_setting_changes_the_result(run, change):
 
 def test_vectors_stay_near_the_vocabularys_length_at_any_learning_rate(run):
     for concept in run(learning_rate=1.0).concepts.concepts:
-        assert float(concept.vectors["l"].norm()) == pytest.approx(FAST.longest * 0.39, rel=0.01)
+        assert float(concept.vectors["l"].norm()) == pytest.approx(FAST.max_norm * 0.39, rel=0.01)
 
 
 def test_pictures_of_any_shape_are_taken(run, pictures):

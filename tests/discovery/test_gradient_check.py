@@ -254,7 +254,7 @@ def test_cudnns_attention_is_off_in_every_pass_that_has_a_backward(library, monk
     backend.resolution = 384  # the host leaves small inputs to PyTorch's choice
     with backend.loaded_as(True, Plan(1, checkpointing=True)):
         trainer = random_trainer(backend, concepts=1)
-        trainer.set_gradients(trainer.draw(replace(trainer.recipe, pictures=1)))
+        trainer.set_gradients(trainer.draw(replace(trainer.recipe, batch_size=1)))
     assert set(allowed) == {False}
     assert comfy.ops.scaled_dot_product_attention is preferring
     assert torch.backends.cuda.cudnn_sdp_enabled()

@@ -54,7 +54,7 @@ def test_the_papers_gradient_is_the_same_when_a_pictures_passes_do_not_fit_toget
     backend, gradients = backend_of("comfy", "SD1"), []
     with backend.loaded(gradients=True):
         trainer = random_trainer(backend, concepts=2, method="paper")
-        batch = trainer.draw(replace(trainer.recipe, pictures=3))
+        batch = trainer.draw(replace(trainer.recipe, batch_size=3))
         for backend.plan in (Plan(64), Plan(2, checkpointing=True)):
             trainer.set_gradients(batch)
             gradients.append(torch.cat([each.grad.flatten() for each in trainer.learned]))

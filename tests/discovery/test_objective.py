@@ -38,7 +38,7 @@ def on_simplex(objective, size):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_gradients_match_finite_differences(backend, recipe):
     trainer = random_trainer(backend, concepts=2, **recipe)
-    for concept, word in zip(trainer.current, ("bag", "red"), strict=True):
+    for concept, word in zip(trainer.parameters, ("bag", "red"), strict=True):
         concept["l"].data.lerp_(backend.word_vectors(word)["l"], 0.7)  # where the loss is steep
     batch = trainer.draw(trainer.recipe, "test")
     trainer.set_gradients(batch)
@@ -68,7 +68,7 @@ def test_the_loss_is_equation_11_with_every_score_computed(backend, recipe, pair
 
     unconditional = score("")
     composed = unconditional.clone()
-    for k, prompt in enumerate(batch.prompts(trainer.current)[:3]):
+    for k, prompt in enumerate(batch.prompts(trainer.parameters)[:3]):
         composed += trainer.weights.data[batch.pictures, k].view(-1, 1, 1, 1) * (
             score(prompt) - unconditional
         )

@@ -17,7 +17,7 @@ from ...grouping import NO_STORE, FeatureStore
 from ...grouping.suggestions import SUGGESTIONS
 from ...grouping.vocabulary import CAPTIONS, read_vocabulary, read_words
 from ...progress import Observer, unobserved
-from ..concept import ConceptSet, Role
+from ..concept import ConceptSet
 from ..editing import unused_name
 from ..renaming import is_named, renamed
 
@@ -26,26 +26,6 @@ from ..renaming import is_named, renamed
 class Naming:
     word: str  # the best one that no other concept has more need of
     suggestions: dict[str, float]  # the nearest words and their cosine similarities
-
-
-def starting_words(
-    features: Loadable[Extractor],
-    pictures: Sequence[Tensor],
-    groups: Tensor,
-    role: Role = "subject",
-    observe: Observer = unobserved,
-) -> list[str] | None:
-    """The nearest single word to each group of `groups` [N]. None if `features` reads no text."""
-    if not isinstance(reader := features.network, TextReader):
-        return None
-    words = [word for word in reader.vocabulary(role) if word.isalpha()]
-    centres = F.normalize(
-        F.one_hot(groups).float().T @ extract(features, pictures, observe=observe)
-    )
-    nearest = (
-        centres @ read_words(cast(Loadable[TextReader], features), words, CAPTIONS[role], observe).T
-    ).argmax(1)
-    return [words[index] for index in nearest]
 
 
 def suggest_names(

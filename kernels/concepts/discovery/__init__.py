@@ -1,1 +1,1 @@
-"""From groups of pictures to trained concepts."""
+"""From pictures or their groups to trained concepts. discover.py lists the stages in order."""

@@ -1,6 +1,7 @@
-"""What is trained on: whole pictures, or a square cut around each part of them."""
+"""What is trained on: whole pictures in their aspect buckets, or a cut-out of each part."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,104 +10,122 @@ from scipy import ndimage
 from torch import Tensor
 
 from ...diffusion.backend import Backend
-from ...pictures import square, squares
+from ...diffusion.buckets import Latent, encode
+from ...pictures import Pictures
 from ...progress import Observer, Progress
+from ...reading import in_batches
+from .assignment import Assignment
 
-CHUNK = 4  # pictures between two reports of progress
-MARGIN = 1.15  # a cut-out's side, over its part's
-LEAST_SIDE = 0.3  # of the picture's. A smaller cut-out would teach the concept to be blurred.
-LEAST_AREA = 0.25  # of a part's usual area. Less than that is a scrap, or a stray patch.
-BACKDROP = 0.25  # its weight in the loss. At 0, any larger thing would do for a small one.
-RAREST = 0.02  # how often the oddest example is drawn, against a typical one
-
-
-@dataclass(frozen=True)
-class Examples:
-    latents: Tensor  # [E, flips, C, H, W]
-    colours: Tensor  # [E, 3, H, W]: the pictures at the latents' size, for rough previews
-    masks: Tensor | None = None  # [E, flips, 1, H, W]: how much the loss counts, with a mean of 1
-    typicality: Tensor | None = None  # [E, K]: how often each is drawn, if not all equally
-
-    def drawn(self, rows: Tensor, count: int, held: Tensor, generator: torch.Generator) -> Tensor:
-        """Some of the rows at random. `held` is bool [E, K]: the concepts that each one trains."""
-        rows = rows[torch.randperm(len(rows), generator=generator)]
-        if self.typicality is None:
-            return rows[torch.arange(count) % len(rows)]
-        chances = self.typicality[rows].where(held[rows], 1).amin(1).clamp(min=RAREST)
-        marks = (torch.arange(count) + torch.rand((), generator=generator)) / count
-        return rows[torch.searchsorted(chances.cumsum(0)[:-1], marks * chances.sum())]
+AT_ONCE = 4  # pictures in memory, and between two reports of progress
+# Around a part, as a share of the picture's shorter side. It shows the outline, and keeps a small
+# part from being enlarged so far that its concept learns to be blurred.
+MARGIN = 0.15
+BACKDROP = 0.25  # its weight in a part's loss. At 0, any larger thing would do for a small one
 
 
-def whole_pictures(
-    backend: Backend, pictures: Sequence[Tensor], flips: bool, observe: Observer
-) -> Examples:
-    latents, colours = [], []
-    for done in range(0, len(pictures), CHUNK):
-        observe(Progress("Encoding the pictures", done, len(pictures)))
-        batch = squares(pictures[done : done + CHUNK], backend.resolution)
+@dataclass(frozen=True, eq=False)
+class Example:
+    latent: Latent
+    colours: Tensor  # [3, h, w]: the picture at the latent's size, for rough previews
+    mask: Tensor  # [1, h, w]: how much the loss counts where, with a mean of 1
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """E rows, each a picture or one part of it. Strays have none."""
+
+    views: Sequence[Sequence[Example]]  # of each row: as it is, and mirrored if that is wanted
+    pictures: Tensor  # [E]: the picture that each row comes from
+    members: Tensor  # bool [E, K], as in the assignment
+    candidates: Tensor  # bool [E, K]
+
+    def latents(self, rows: Tensor) -> list[Latent]:
+        return [self.views[row][0].latent for row in rows.tolist()]
+
+
+def encode_dataset(
+    backend: Backend, pictures: Pictures, assignment: Assignment, flips: bool, observe: Observer
+) -> Dataset:
+    members, candidates = assignment.members, assignment.candidates
+    if assignment.masks is None:
+        rows = (members | candidates).any(1).nonzero()[:, 0]
+        members, batches = members[rows], _wholes(pictures, rows.tolist(), backend.resolution)
+    else:
+        rows, parts = members.nonzero().T
+        batches = _parts(pictures, members, assignment.masks, backend.resolution)
+        members = F.one_hot(parts, members.shape[1]).bool()
+    encoded: list[tuple[int, Sequence[Example]]] = []
+    for crops in batches:
+        observe(Progress("Encoding the pictures", len(encoded), len(rows)))
         # A mirrored latent is not the latent of the mirrored picture.
-        latents.append(torch.stack([backend.encode_pictures(v) for v in _views(batch, flips)], 1))
-        colours.append(F.adaptive_avg_pool2d(batch.cpu(), latents[-1].shape[-1]))
-    return Examples(torch.cat(latents), torch.cat(colours))
+        sides = [crops, [crop.mirrored() for crop in crops]] if flips else [crops]
+        views = zip(*(_examples(backend, side) for side in sides), strict=True)
+        encoded += zip((crop.picture for crop in crops), views, strict=True)
+    encoded.sort(key=lambda pair: pair[0])
+    return Dataset([views for _, views in encoded], rows, members, candidates[rows])
 
 
-def sightings(masks: Tensor) -> Tensor:
-    """The picture and the part [E, 2] wherever masks [N, K, h, w] show enough to learn from."""
-    areas = masks.sum((2, 3), dtype=torch.float32)
-    usual = areas.where(areas > 0, torch.nan).nanmedian(0).values
-    return (areas >= LEAST_AREA * usual).nonzero()
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """A picture or a piece of it, before it is encoded."""
+
+    picture: int
+    pixels: Tensor  # [3, H, W]
+    original: tuple[int, int]  # its sides in the file, however small it was read
+    planes: Tensor  # [2, H', W'] over it: where its concept is, and where any is
+
+    def mirrored(self) -> "Crop":
+        return replace(self, pixels=self.pixels.flip(-1), planes=self.planes.flip(-1))
 
 
-def cut_outs(
-    backend: Backend, pictures: Sequence[Tensor], masks: Tensor, flips: bool, observe: Observer
-) -> Examples:
-    """One example for each of `sightings`.
-
-    A concept that was trained in place would draw the whole scene, so the part is made to fill
-    the frame. Its backdrop counts for little, and other parts for nothing.
-    """
-    cuts, weights = [], []
-    for n, k in sightings(masks).tolist():
-        frame = Frame.around(masks[n, k])
-        cuts.append(frame.picture(pictures[n]))
-        weights.append(frame(torch.stack([frame.piece, masks[n].any(0).bool()]).float()))
-    examples = whole_pictures(backend, cuts, flips, observe)
-    small = torch.stack(
-        [F.adaptive_max_pool2d(each, examples.latents.shape[-1]) for each in weights]
-    )
-    own, taken = small.chunk(2, dim=1)
-    outlined = F.max_pool2d(own, 3, stride=1, padding=1)  # the edge says most about the shape
-    counted = outlined.maximum(BACKDROP * (1 - taken))
-    even = counted / counted.mean((1, 2, 3), keepdim=True)
-    return replace(examples, masks=torch.stack(_views(even, flips), 1))
+def frame(mask: Tensor, height: int, width: int) -> tuple[range, range]:
+    """The rows and columns of a picture around a bool mask: a square, where there is room."""
+    size, places = torch.tensor([height, width]), mask.nonzero()
+    scale = size / torch.tensor(mask.shape)
+    low, high = places.amin(0) * scale, (places.amax(0) + 1) * scale
+    sides = ((high - low).max() + MARGIN * min(height, width)).ceil().minimum(size)
+    corner = ((low + high - sides) / 2).round().clamp(min=0).minimum(size - sides)
+    (top, left), (bottom, right) = corner.long().tolist(), (corner + sides).long().tolist()
+    return range(top, bottom), range(left, right)
 
 
-@dataclass(frozen=True)
-class Frame:
-    """The square around the largest piece of a mask, in shares of the mask's side."""
-
-    piece: Tensor  # bool [h, w]
-    corner: Tensor  # top and left
-    side: Tensor
-
-    @classmethod
-    def around(cls, mask: Tensor) -> "Frame":
-        pieces = torch.from_numpy(ndimage.label((mask > mask.max() / 2).numpy())[0])
-        largest = pieces == pieces[pieces > 0].bincount().argmax()
-        places, size = largest.nonzero(), torch.tensor(mask.shape)
-        low, high = places.amin(0) / size, (places.amax(0) + 1) / size
-        side = (MARGIN * (high - low).max()).clamp(LEAST_SIDE, 1)
-        return cls(largest, ((low + high - side) / 2).clamp(0, float(1 - side)), side)
-
-    def __call__(self, whole: Tensor) -> Tensor:
-        """Cut it from [C, H, W], which covers what the mask does."""
-        height, width = (self.side * torch.tensor(whole.shape[1:])).ceil().long().tolist()
-        top, left = (self.corner * torch.tensor(whole.shape[1:])).long().tolist()
-        return whole[:, top : top + height, left : left + width]
-
-    def picture(self, picture: Tensor) -> Tensor:
-        return self(square(picture, min(picture.shape[1:])))
+def _wholes(pictures: Pictures, used: Sequence[int], resolution: int) -> Iterator[list[Crop]]:
+    everywhere = torch.ones(2, 1, 1)
+    for indices, batch in in_batches(pictures, used, resolution, AT_ONCE):
+        read = zip(indices, batch, pictures.sizes(indices), strict=True)
+        yield [Crop(index, pixels, size, everywhere) for index, pixels, size in read]
 
 
-def _views(batch: Tensor, flips: bool) -> list[Tensor]:
-    return [batch, batch.flip(-1)] if flips else [batch]
+def _parts(
+    pictures: Pictures, members: Tensor, masks: Tensor, resolution: int
+) -> Iterator[list[Crop]]:
+    """A concept that was trained in place would draw the whole scene, so a part fills its frame."""
+    used = members.any(1).nonzero()[:, 0].tolist()
+    for (index,), (pixels,) in in_batches(pictures, used, math.ceil(resolution / MARGIN), chunk=1):
+        (height, width), crops = pixels.shape[1:], []
+        scale = max(*pictures.sizes([index])[0]) / max(height, width)
+        for mask in masks[index, members[index]]:
+            piece = _largest_piece(mask)
+            rows, columns = map(torch.tensor, frame(piece, height, width))
+            planes = torch.stack([piece, masks[index].any(0).bool()]).float()
+            planes = planes[:, rows[:, None] * len(mask) // height, columns * len(mask.T) // width]
+            original = round(scale * len(rows)), round(scale * len(columns))
+            crops.append(Crop(index, pixels[:, rows[:, None], columns], original, planes))
+        yield crops
+
+
+def _largest_piece(mask: Tensor) -> Tensor:
+    pieces = torch.from_numpy(ndimage.label((mask > mask.max() / 2).numpy())[0])
+    return pieces == pieces[pieces > 0].bincount().argmax()
+
+
+def _examples(backend: Backend, crops: Sequence[Crop]) -> Iterator[Example]:
+    """The loss counts in full on a concept, little on the backdrop, and not on other parts."""
+    latents = encode(backend, [crop.pixels for crop in crops], [crop.original for crop in crops])
+    for crop, latent in zip(crops, latents, strict=True):
+        size = latent.shape[-2:]
+        own, taken = F.adaptive_max_pool2d(latent.bucket.fit(crop.planes), size).chunk(2)
+        outlined = F.max_pool2d(own, 3, stride=1, padding=1)  # the edge says most about the shape
+        mask = outlined.maximum(BACKDROP * (1 - taken))
+        colours = latent.bucket.fit(crop.pixels.float().cpu(), size)
+        yield Example(latent, colours, mask / mask.mean())

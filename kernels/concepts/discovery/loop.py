@@ -1,136 +1,124 @@
-"""A training run from its first step to its last: when to stop, and how not to lose it."""
+"""The training loop: train, reassign the doubtful pictures, train on, and lose no work."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
-from ...progress import Observer, Progress
-from ..concept import ConceptSet
+from ...hashing import digest
+from ...progress import Progress
+from ..concept import Concept, vector_count
+from .initialise import Initial
+from .keeping import Keeper
+from .samples import Previewer
+from .scoring import Scorer
+from .settings import Settings
 from .trainer import State, Trainer
 
-PROBE_EVERY = 50  # steps
-FIRST_PREVIEW, PREVIEW_EVERY = 20, 100  # steps
-REGROUP_AT = (100, 200)  # steps
-SNAPSHOT_STEPS, SNAPSHOT_SECONDS = 50, 10.0  # whichever comes first
-PATIENCE = 4  # probes
-TOLERANCE = 0.03
+# Steps between two validations. Pictures are reassigned after the first round, when a concept has
+# found its kind and has yet to learn a wrong picture by heart.
+ROUND = 100
+TOLERANCE = 0.03  # of the gain so far. A round that adds less is not worth another
+SNAPSHOT_STEPS, SNAPSHOT_SECONDS = 50, 10.0  # whichever comes first; they change no result
 
 
-class Snapshots(Protocol):
-    """Where unfinished runs are kept, by a key that stands for all of a run's inputs."""
-
-    def load(self, key: str) -> State | None: ...
-
-    def save(self, key: str, state: State) -> None: ...
-
-    def remove(self, key: str) -> None: ...
-
-
-class NoSnapshots:
-    def load(self, key: str) -> None: ...
-
-    def save(self, key: str, state: State) -> None: ...
-
-    def remove(self, key: str) -> None: ...
-
-
-@dataclass
-class SnapshotsOfRun:
-    """Notes the keys that a run asks for, to remove those snapshots once its result is safe."""
-
-    snapshots: Snapshots
-    keys: list[str] = field(default_factory=list)
-
-    def load(self, key: str) -> State | None:
-        self.keys.append(key)
-        return self.snapshots.load(key)
-
-    def save(self, key: str, state: State) -> None:
-        self.snapshots.save(key, state)
-
-    def remove(self, key: str) -> None:
-        self.snapshots.remove(key)
-
-    def remove_all(self) -> None:
-        for key in self.keys:
-            self.remove(key)
+@dataclass(frozen=True)
+class Trained:
+    concepts: Sequence[Concept]
+    weights: Tensor  # [E, K], as they were trained with
+    candidates: Tensor  # bool [E, K]
+    losses: Sequence[tuple[int, float]]  # the validation loss, by step
+    state: State
 
 
 def has_converged(losses: Sequence[float]) -> bool:
-    """True once the last few probes have added next to nothing to what was gained before them."""
-    if len(losses) <= PATIENCE + 1:
-        return False
-    best_before = min(losses[:-PATIENCE])
-    return best_before - min(losses[-PATIENCE:]) <= TOLERANCE * (losses[0] - best_before)
+    """True if the last round added next to nothing to what was gained before it."""
+    best_before = min(losses[:-1], default=torch.inf)
+    return best_before - losses[-1] <= TOLERANCE * (losses[0] - best_before)
 
 
-@dataclass
-class Course:
-    trainer: Trainer
-    regroup: Callable[[], None]  # may move pictures from one concept to another
-    losses: list[float] = field(default_factory=list)  # of the probes at steps 0, 50, 100, ...
+class TrainingLoop:
+    """`pictures` are the digests of the data set's pictures."""
 
-    def state(self) -> State:
-        return {**self.trainer.state(), "losses": torch.tensor(self.losses, dtype=torch.float64)}
-
-    def restore(self, state: State) -> None:
-        self.trainer.restore(state)
-        self.losses = state["losses"].tolist()
-
-    def history(self) -> list[tuple[int, float]]:
-        """The probes' losses by step, up to the present one."""
-        losses = [(index * PROBE_EVERY, loss) for index, loss in enumerate(self.losses)]
-        steps = int(self.trainer.steps)
-        return losses if steps == losses[-1][0] else [*losses, (steps, self.trainer.probe())]
-
-    def run(
-        self, snapshots: Snapshots, key: str, observe: Observer, preview: Callable[[], ConceptSet]
+    def __init__(
+        self, scorer: Scorer, initial: Initial, settings: Settings, pictures: Sequence[str]
     ) -> None:
-        """Train for as long as the settings ask, going on from a snapshot if there is one."""
-        trainer, workers, first = self.trainer, self.trainer.workers, int(self.trainer.steps)
-        least = trainer.settings.steps or trainer.recipe.least_steps
-        most = trainer.settings.steps or trainer.recipe.most_steps
-        if snapshot := workers.on_first(lambda: snapshots.load(key)):
-            self.restore(snapshot)
-        self.losses = self.losses or [trainer.probe()]
+        denoiser, dataset = scorer.denoiser, scorer.dataset
+        self.scorer, self.denoiser, self.candidates = scorer, denoiser, dataset.candidates
+        self.trainer = Trainer(denoiser, dataset, *initial, settings, scorer.workers)
+        self.losses: list[float] = []  # before the first round, and after each
+        # Stands for all that a step depends on, apart from the state. No other loop's state fits.
+        lineage = digest(
+            (denoiser.backend.fingerprint(), pictures, dataset.pictures.tolist()),
+            (settings.recipe, settings.seed, settings.learning_rate, settings.flips),
+            [(each.role, each.templates, vector_count(each.vectors)) for each in initial.concepts],
+        )
+        self.lineage = torch.tensor(list(lineage.encode()), dtype=torch.uint8)
+
+    def run(self, earlier: State, keeper: Keeper, previewer: Previewer) -> Trained:
+        """Train for as long as the settings ask, after an `earlier` training if that fits.
+
+        A snapshot of this very run takes it up where it was stopped.
+        """
+        trainer, settings, recipe = self.trainer, self.trainer.settings, self.trainer.recipe
+        least, most = settings.steps or recipe.least_steps, settings.steps or recipe.most_steps
+        self._restore(earlier, passes_since=self._passes())
+        first = int(trainer.steps)
+        self._restore(keeper.load_snapshot())
+        self.losses = self.losses or [trainer.validation_loss()]
         # An error or Ctrl-C can fall in the middle of a step, so only whole steps are kept.
-        whole, saved_at = self.state(), time.monotonic()
+        whole, saved_at = self._state(), time.monotonic()
         try:
             while (done := int(trainer.steps) - first) < most:
                 if done >= least and has_converged(self.losses):
                     break
-                progress = Progress("Training", done, most)
-                observe(
-                    _showing(progress, preview())
-                    if done % PREVIEW_EVERY == FIRST_PREVIEW
-                    else progress
-                )
-                if int(trainer.steps) in REGROUP_AT:
-                    self._regroup()
-                trainer.step()
-                if trainer.steps % PROBE_EVERY == 0:
-                    self.losses.append(trainer.probe())
-                whole = self.state()
+                self.scorer.observe(previewer.show(Progress("Training", done, most), trainer))
+                self._step()
+                whole = self._state()
                 overdue = time.monotonic() - saved_at >= SNAPSHOT_SECONDS
-                if workers.rank == 0 and (overdue or trainer.steps % SNAPSHOT_STEPS == 0):
-                    snapshots.save(key, whole)
+                if overdue or trainer.steps % SNAPSHOT_STEPS == 0:
+                    keeper.save_snapshot(whole)
                     saved_at = time.monotonic()
         finally:
-            if workers.rank == 0 and whole["steps"] > first:
-                snapshots.save(key, whole)
+            if whole["steps"] > first:
+                keeper.save_snapshot(whole)
+        return Trained(trainer.concepts(), whole["weights"], self.candidates, self._curve(), whole)
 
-    def _regroup(self) -> None:
+    def _step(self) -> None:
+        trainer = self.trainer
+        if trainer.steps == ROUND:
+            self._reassign()
+        trainer.step()
+        if trainer.steps % ROUND == 0:
+            self.losses.append(trainer.validation_loss())
+
+    def _reassign(self) -> None:
         """Moved pictures change the fixed batch, so the losses so far are put on its new scale."""
-        before = self.trainer.weights.clone()
-        self.regroup()
-        if not self.trainer.weights.equal(before):
-            scale = self.trainer.probe() / self.losses[-1]
+        trainer, before = self.trainer, self.trainer.weights.detach().cpu()
+        after = self.scorer.reassign(trainer.concepts(), before, self.candidates)
+        if not after.equal(before):
+            trainer.weights.copy_(after)
+            scale = trainer.validation_loss() / self.losses[-1]
             self.losses = [scale * loss for loss in self.losses]
 
+    def _curve(self) -> list[tuple[int, float]]:
+        curve, steps = [(n * ROUND, loss) for n, loss in enumerate(self.losses)], self.trainer.steps
+        return [*curve, (int(steps), self.trainer.validation_loss())] if steps % ROUND else curve
 
-def _showing(progress: Progress, concepts: ConceptSet) -> Progress:
-    rough = [each.thumbnail for each in concepts.concepts if each.thumbnail is not None]
-    return replace(progress, preview=torch.stack(rough) / 255, concepts=concepts)
+    def _passes(self) -> Tensor:
+        return torch.tensor([self.denoiser.forward, self.denoiser.backward])
+
+    def _state(self) -> State:
+        losses = torch.tensor(self.losses, dtype=torch.float64)
+        own = {"lineage": self.lineage, "candidates": self.candidates, "passes": self._passes()}
+        return {**self.trainer.state(), **own, "losses": losses}
+
+    def _restore(self, state: State, passes_since: Tensor | int = 0) -> None:
+        if state and state["lineage"].equal(self.lineage):
+            self.trainer.restore(state)
+            self.candidates, self.losses = state["candidates"], state["losses"].tolist()
+            self.denoiser.forward, self.denoiser.backward = (
+                state["passes"] + passes_since
+            ).tolist()

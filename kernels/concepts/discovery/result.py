@@ -1,21 +1,31 @@
-"""What a discovery gives, and where it is kept once it has finished."""
+"""What a discovery gives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from ...diffusion.backend import Backend
 from ...diffusion.denoiser import cost
-from ..concept import ConceptSet
+from ..concept import Concept, ConceptSet
+from .assignment import Assignment
+from .dataset import Dataset
+from .origins import Origin
+from .settings import FOR_SAMPLES, Settings
 
 
 @dataclass(frozen=True)
 class Discovery:
     concepts: ConceptSet
     samples: Tensor  # uint8 [K, S, 3, 128, 128]
-    losses: Sequence[tuple[int, float]]  # on one fixed batch, by step
-    evaluations: dict[str, int]
+    losses: Sequence[tuple[int, float]]  # the validation loss, by step
+    evaluations: dict[str, int]  # every pass of the denoiser, forward and backward
+
+    def has_samples_for(self, settings: Settings) -> bool:
+        return all(self.concepts.settings[name] == getattr(settings, name) for name in FOR_SAMPLES)
 
     @property
     def report(self) -> dict[str, Any]:
@@ -34,10 +44,22 @@ class Discovery:
         }
 
 
-class Results(Protocol):
-    """Where finished runs are kept, by a key that stands for all of their training's inputs."""
-
-    def load(self, key: str) -> Discovery | None: ...
-
-    def save(self, key: str, found: Discovery) -> bool:
-        """Whether it was kept."""
+def concept_set(
+    backend: Backend,
+    origin: Origin,
+    assignment: Assignment,
+    dataset: Dataset,
+    concepts: Sequence[Concept],
+    weights: Tensor,
+) -> ConceptSet:
+    """From the `weights` [E, K] of the data set's rows. A part's is its share of their area."""
+    if assignment.masks is None:
+        weights = torch.zeros(assignment.members.shape).index_copy(0, dataset.pictures, weights)
+    else:
+        weights = assignment.masks.sum((2, 3), dtype=torch.float32)
+    if origin.settings.method == "fast":
+        weights = F.normalize(weights, p=1)
+    used = origin.used_settings() | {"resolution": backend.resolution}
+    return ConceptSet(
+        backend.family, tuple(concepts), assignment.sources, weights, used, assignment.masks
+    )

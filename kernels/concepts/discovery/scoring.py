@@ -1,84 +1,100 @@
-"""Ask the diffusion model how well concepts, or words, explain the pictures."""
+"""Ask the diffusion model which concepts, or words, explain the pictures best."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...diffusion.backend import Prompt
 from ...diffusion.denoiser import Denoiser
-from ...diffusion.noise import NoiseRange
 from ...progress import Observer, Progress
 from ...rng import generator_for
 from ...workers import Workers
-from ..weights import pooled, residual_grams
-from .dataset import CHUNK
-from .regrouping import best_weights, candidates_of
+from ..concept import Concept, rivals_among
+from ..prompts import fill, templates_of
+from ..weights import Query, Solution, solve
+from .dataset import Dataset
 
-DRAWS, LEVELS = 12, NoiseRange(0.73, -3.73)
-PICTURES_FOR_WORDS = 4  # of each concept
+AT_ONCE = 32  # queries between two reports of progress
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """The classifier's solver, put to a data set. `weights` and `candidates` are [E, K].
+
+    A row without candidates is never asked about, and costs nothing.
+    """
+
     denoiser: Denoiser
-    latents: Tensor  # [E, C, H, W]
+    dataset: Dataset
     seed: int
     workers: Workers
     observe: Observer
-    draws: int = DRAWS  # in pairs of opposite noise, which cancels some of its effect
-    levels: NoiseRange = LEVELS
 
-    def weights(
-        self, prompts: Sequence[Prompt], prior: Tensor, rivals: Sequence[Sequence[int]], stage: str
-    ) -> Tensor:
-        """The best weights [E, K] of the pictures that have a prior. The others get none."""
-        weights, rows = torch.zeros_like(prior), prior.any(1).nonzero()[:, 0]
-        if len(rows):
-            grams = self._grams(prompts, rows, candidates_of(prior[rows]), stage)
-            weights[rows] = best_weights(grams, prior[rows], rivals)
+    def reassign(self, concepts: Sequence[Concept], weights: Tensor, candidates: Tensor) -> Tensor:
+        """A row moves to its best concepts if the paired test is sure, or if it had none yet.
+
+        No concept gives up its last row.
+        """
+        weights = weights.clone()
+        for row, solution in self._rows(concepts, candidates, "Placing the pictures"):
+            moved = torch.zeros(len(concepts)).index_fill(0, torch.tensor(solution.leaders), 1)
+            empties = (weights[row] > moved) & (weights.sum(0) == 1)
+            if not weights[row].any() or (solution.decided and not empties.any()):
+                weights[row] = moved
         return weights
 
-    def losses(self, prompts: Sequence[Prompt], rows: Tensor, stage: str) -> Tensor:
-        """[R, P] for some rows of the latents, each on a scale of about 1."""
-        every = torch.arange(len(prompts)).expand(len(rows), -1)
-        return self._grams(prompts, rows, every, stage).diagonal(dim1=1, dim2=2).contiguous()
+    def weigh(self, concepts: Sequence[Concept], weights: Tensor, candidates: Tensor) -> Tensor:
+        """With the weights that minimise the loss, in each row that has candidates."""
+        weights = weights.clone()
+        for row, solution in self._rows(concepts, candidates, "Solving the weights"):
+            weights[row] = solution.weights
+        return weights
 
-    def gains(self, prompts: Sequence[Prompt], generic: Prompt, weights: Tensor) -> Tensor:
-        """How much better than `generic` each prompt explains each concept's pictures: [K, P]."""
-        some = torch.zeros_like(weights, dtype=torch.float64)
-        for concept, own in enumerate(weights.T):
-            spread = own.nonzero()[:, 0].tensor_split(PICTURES_FOR_WORDS)
-            some[torch.cat([part[:1] for part in spread]), concept] = 1
-        rows = some.any(1).nonzero()[:, 0]
-        each = self.losses([*prompts, generic], rows, "Trying the words")
-        losses = F.normalize(some[rows].T, p=1) @ each.log()
-        return losses[:, -1:] - losses[:, :-1]
+    def compare(self, choices: Sequence[Sequence[Prompt]], every: bool = False) -> list[Solution]:
+        """For each concept, how its own choice of prompts explains its pictures taken together.
 
-    @torch.no_grad()
-    def _grams(
-        self, prompts: Sequence[Prompt], rows: Tensor, candidates: Tensor, stage: str
-    ) -> Tensor:
-        """[R, C, C] for some rows of the latents, and C prompts of each [R, C]."""
-        denoiser, generator = self.denoiser, generator_for(self.seed, "weights")
-        half = torch.randn(self.draws // 2, *self.latents.shape[1:], generator=generator)
-        noise, levels = (
-            torch.cat([half, -half]),
-            self.levels.draw(len(half), generator).repeat(2),
+        With `every`, the losers get every draw too, so that they are ranked.
+        """
+        solutions = []
+        for concept, prompts in enumerate(choices):
+            rows = self.dataset.members[:, concept].nonzero()[:, 0]
+            rows = rows[torch.randperm(len(rows), generator=generator_for(self.seed, "words"))]
+            query = Query(self.dataset.latents(rows), [range(len(prompts))])
+            progress = Progress("Trying the words", concept, len(choices))
+            solutions += self._solve(prompts, [query], progress, every)
+        return solutions
+
+    def _rows(
+        self, concepts: Sequence[Concept], candidates: Tensor, stage: str
+    ) -> list[tuple[int, Solution]]:
+        prompts = [fill(templates_of(each)[0], each.vectors) for each in concepts]
+        rivals = rivals_among([each.role for each in concepts])
+        rows, solutions = candidates.any(1).nonzero()[:, 0], []
+        queries = [
+            Query([latent], [[k for k in role if own[k]] for role in rivals])
+            for latent, own in zip(self.dataset.latents(rows), candidates[rows], strict=True)
+        ]
+        for done in range(0, len(queries), AT_ONCE):
+            progress = Progress(stage, done, len(queries))
+            solutions += self._solve(prompts, queries[done : done + AT_ONCE], progress)
+        return list(zip(rows.tolist(), solutions, strict=True))
+
+    def _solve(
+        self,
+        prompts: Sequence[Prompt],
+        queries: Sequence[Query],
+        progress: Progress,
+        every: bool = False,
+    ) -> list[Solution]:
+        return solve(
+            self.denoiser,
+            prompts,
+            queries,
+            seed=self.seed,
+            exhaustive=every,
+            workers=self.workers,
+            between_batches=partial(self.observe, progress),
         )
-        conditioning = denoiser.backend.encode_prompts(prompts)
-        grams = torch.zeros(*candidates.shape, candidates.shape[1], dtype=torch.float64)
-        mine, passes = self.workers.share(len(rows)), denoiser.forward
-        for done in range(0, len(mine), CHUNK):
-            self.observe(Progress(stage, done, len(mine)))
-            some = mine[done : done + CHUNK]
-            latents = self.latents[rows[some]]
-            grams[some] = pooled(
-                residual_grams(denoiser, latents, conditioning, candidates[some], noise, levels)
-            )
-        denoiser.forward = passes + candidates.numel() * self.draws  # by all the workers
-        if self.workers.count > 1:  # not every device that works alone has float64
-            grams = self.workers.total(grams.to(denoiser.backend.device)).cpu()
-        return grams

@@ -1,31 +1,32 @@
-"""Algorithm 1's loop. One trainer serves every recipe."""
+"""The steps of Algorithm 1, and all that they change. One trainer serves every recipe."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...diffusion.denoiser import Denoiser
+from ...diffusion.backend import Vectors
+from ...diffusion.denoiser import NOT_FINITE, Denoiser
 from ...errors import UserError
 from ...rng import generator_for
 from ...workers import ALONE, Workers
-from ..concept import Concept, Vectors
+from ..concept import Concept
 from ..prompts import templates_of
-from ..weights import NOT_FINITE
-from .dataset import Examples
+from .dataset import Dataset
 from .loss import Batch, draw_batch, total_loss
 from .settings import Recipe, Settings
 
-State = Mapping[str, Tensor]
+State = Mapping[str, Tensor]  # of a training, on the CPU: enough to go on exactly
 
-PROBE_SIZE = 4  # the fixed batch that progress is measured on, in training batches
-LEAST_LOSS_SCALE = 2.0**-10
+VALIDATION_BATCHES = 4  # enough to show a trend, at about 2% of the cost of the steps
+LEAST_LOSS_SCALE = 2.0**-10  # a gradient that overflows even then is not fp16's fault
 
 
 class Trainer:
-    """Trains K concepts, and in some recipes the [E, K] weights, on E examples.
+    """Trains K concepts, and in some recipes the [E, K] weights, on a data set of E rows.
 
     A step depends only on the seed, its number and `state`, and never on how many are to come.
     So a run that was stopped goes on exactly as if it had not been.
@@ -34,57 +35,36 @@ class Trainer:
     def __init__(
         self,
         denoiser: Denoiser,
-        examples: Examples,
+        dataset: Dataset,
         concepts: Sequence[Concept],
         weights: Tensor,
         settings: Settings,
         workers: Workers = ALONE,
-        recipe: Recipe | None = None,
     ) -> None:
-        self.denoiser, self.examples, self.settings = denoiser, examples, settings
-        self.recipe, self.workers = recipe or settings.recipe, workers
-        self.templates = [templates_of(concept) for concept in concepts]
-        backend, first = denoiser.backend, [concept.vectors for concept in concepts]
+        self.denoiser, self.dataset, self.workers = denoiser, dataset, workers
+        self.settings, self.recipe, self._first = settings, settings.recipe, concepts
         if self.recipe.weights == "fixed":  # a picture that serves two concepts counts for both
             roles = len({concept.role for concept in concepts})
-            self.recipe = replace(self.recipe, pictures=max(1, self.recipe.pictures // roles))
+            self.recipe = replace(self.recipe, batch_size=max(1, self.recipe.batch_size // roles))
+        backend, norms = denoiser.backend, denoiser.backend.token_norms()
 
         def own(tensor: Tensor) -> Tensor:
             return tensor.detach().to(backend.device, torch.float32, copy=True)
 
-        self.current = [{k: own(v).requires_grad_() for k, v in c.items()} for c in first]
-        self.concepts = [{k: own(v) for k, v in c.items()} for c in first]  # the running mean
+        def limit(key: str, vectors: Tensor) -> Tensor:
+            """A vector that was trained elsewhere keeps its length."""
+            return vectors.norm(dim=1, keepdim=True).clamp(min=self.recipe.max_norm * norms[key])
+
+        self.ema = [{k: own(v) for k, v in concept.vectors.items()} for concept in concepts]
+        self.parameters = [{k: own(v).requires_grad_() for k, v in c.items()} for c in self.ema]
+        self.max_norm = [{k: limit(k, v) for k, v in c.items()} for c in self.ema]
         self.weights = own(weights).requires_grad_(self.recipe.weights != "fixed")
         self.steps = torch.tensor(0)
         # The loss is a mean over a latent's values. This lifts its gradient back to about 1, in the
         # middle of fp16's range. A power of two changes nothing in the other precisions.
-        self.loss_scale = torch.tensor(2.0 ** (examples.latents[0, 0].numel().bit_length() - 1))
-
-        norms = backend.token_norms()
-        # A vector that was trained elsewhere keeps its length.
-        self.longest = [
-            {
-                k: v.norm(dim=1, keepdim=True).clamp(min=self.recipe.longest * norms[k])
-                for k, v in c.items()
-            }
-            for c in self.concepts
-        ]
-        rate = settings.learning_rate or self.recipe.learning_rate
-        relative = self.recipe.relative and not settings.learning_rate
-        groups = [
-            {
-                "params": [concept[key] for concept in self.current],
-                "lr": rate * (norms[key] / width**0.5 if relative else 1),
-            }
-            for key, width in backend.widths.items()
-        ]
-        if self.weights.requires_grad:
-            groups.append({"params": [self.weights], "lr": rate})
-        self.optimiser = torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay)
+        self.loss_scale = torch.tensor(2.0 ** (math.prod(backend.latent_shape).bit_length() - 1))
+        self.optimiser = self._adam(norms)
         self.learned = [p for group in self.optimiser.param_groups for p in group["params"]]
-        for p in self.learned:
-            moments = {"exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
-            self.optimiser.state[p] = {"step": torch.tensor(0.0), **moments}
 
     def step(self) -> None:
         """Lines 3 to 12 of Algorithm 1."""
@@ -102,7 +82,7 @@ class Trainer:
         def attempt() -> Tensor:
             for p in self.learned:
                 p.grad = torch.zeros_like(p)
-            loss = self._loss(batch, self.current, float(self.loss_scale))
+            loss = self._loss(batch, self.parameters, float(self.loss_scale))
             gradients = (p.grad.flatten() / float(self.loss_scale) for p in self.learned)
             return torch.cat([loss[None], *gradients])
 
@@ -117,34 +97,59 @@ class Trainer:
         self.denoiser.backward += batch.passes
         return float(loss)
 
-    def probe(self) -> float:
-        """The loss on one fixed batch. Fresh batches are far too noisy to show a trend."""
-        batch = self.draw(replace(self.recipe, pictures=PROBE_SIZE * self.recipe.pictures), "probe")
-        loss = self._mean(lambda: self._loss(batch, self.concepts)[None], batch)
+    def validation_loss(self) -> float:
+        """Of the moving average, on one fixed batch. Fresh ones are far too noisy for a trend."""
+        larger = replace(self.recipe, batch_size=VALIDATION_BATCHES * self.recipe.batch_size)
+        batch = self.draw(larger, "validation")
+        loss = self._mean(lambda: self._loss(batch, self.ema)[None], batch)
         self.denoiser.forward += batch.passes
         return float(loss.exp() if self.recipe.log_loss else loss)
 
     def draw(self, recipe: Recipe, *purpose: int | str) -> Batch:
-        backend, generator = self.denoiser.backend, generator_for(self.settings.seed, *purpose)
-        return draw_batch(backend, self.examples, self.weights, recipe, self.templates, generator)
+        templates = [templates_of(concept) for concept in self._first]
+        generator = generator_for(self.settings.seed, *purpose)
+        return draw_batch(self.dataset, self.weights, recipe, templates, generator)
+
+    def concepts(self) -> list[Concept]:
+        """As they stand, with a copy of the moving average on the CPU."""
+        return [
+            replace(concept, vectors={key: v.to("cpu", copy=True) for key, v in ema.items()})
+            for concept, ema in zip(self._first, self.ema, strict=True)
+        ]
 
     def state(self) -> State:
-        """A copy, on the CPU, of everything that changes."""
-        state = {name: t.detach().to("cpu", copy=True) for name, t in self._tensors().items()}
-        return state | {"passes": torch.tensor([self.denoiser.forward, self.denoiser.backward])}
+        return {name: t.detach().to("cpu", copy=True) for name, t in self._tensors().items()}
 
     @torch.no_grad()
     def restore(self, state: State) -> None:
         for name, tensor in self._tensors().items():
             tensor.copy_(state[name])
-        self.denoiser.forward, self.denoiser.backward = state["passes"].tolist()
+
+    def _adam(self, norms: Mapping[str, float]) -> torch.optim.AdamW:
+        """With its moments in place from the start, so that every state has the same tensors."""
+        rate = self.settings.learning_rate or self.recipe.learning_rate
+        relative = self.recipe.relative and not self.settings.learning_rate
+        groups = [
+            {
+                "params": [concept[key] for concept in self.parameters],
+                "lr": rate * (norms[key] / width**0.5 if relative else 1),
+            }
+            for key, width in self.denoiser.backend.widths.items()
+        ]
+        if self.weights.requires_grad:
+            groups.append({"params": [self.weights], "lr": rate})
+        adam = torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay)
+        for p in (p for group in adam.param_groups for p in group["params"]):
+            moments = {"exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
+            adam.state[p] = {"step": torch.tensor(0.0), **moments}
+        return adam
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {"steps": self.steps, "loss_scale": self.loss_scale, "weights": self.weights}
         parts = {
-            "current": self.current,
-            "mean": self.concepts,
-            "longest": self.longest,
+            "parameters": self.parameters,
+            "ema": self.ema,
+            "max_norm": self.max_norm,
             "adam": [self.optimiser.state[p] for p in self.learned],
         }
         for part, entries in parts.items():
@@ -171,16 +176,11 @@ class Trainer:
         if self.recipe.weights == "simplex":
             self.weights.copy_(onto_simplex(self.weights))
         # Averaging takes out the noise that a decaying rate would, but needs no end to aim at.
-        share = 1 / max(1, self.recipe.averaged * int(self.steps))
-        for current, mean, longest in zip(self.current, self.concepts, self.longest, strict=True):
-            for key, vectors in current.items():
-                vectors *= (longest[key] / vectors.norm(dim=1, keepdim=True)).clamp(max=1)
-                mean[key].lerp_(vectors, share)
-
-
-def mean_in(state: State, concept: int, encoders: Iterable[str]) -> Vectors:
-    """One of the `concepts` of the trainer that the state is of."""
-    return {key: state[f"mean.{concept}.{key}"] for key in encoders}
+        share = 1 / max(1, self.recipe.ema_share * int(self.steps))
+        for own, ema, max_norm in zip(self.parameters, self.ema, self.max_norm, strict=True):
+            for key, vectors in own.items():
+                vectors *= (max_norm[key] / vectors.norm(dim=1, keepdim=True)).clamp(max=1)
+                ema[key].lerp_(vectors, share)
 
 
 def onto_simplex(rows: Tensor) -> Tensor:

@@ -1,0 +1,46 @@
+"""The report of Find Groups, read back as groups. People may have edited it."""
+
+import json
+from pathlib import Path
+from typing import get_args
+
+import torch
+
+from ..kernels.concepts.concept import Role
+from ..kernels.concepts.renaming import IDENTITY, NAME
+from ..kernels.errors import UserError
+from ..kernels.grouping import Group, Groups
+from ..kernels.grouping.by_hand import confirmed_groups
+from ..kernels.pictures import Pictures
+from ..kernels.progress import Observer, unobserved
+
+
+def read_groups(path: Path, pictures: Pictures, observe: Observer = unobserved) -> Groups:
+    """Of those pictures. One that the report does not list is a stray."""
+    try:
+        entries = json.loads(path.read_bytes())["groups"]
+        groups = [_group(entry) for entry in entries]
+        listed = [set(_texts(entry["pictures"])) for entry in entries]
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(f"'{path.name}' is not a report of groups ({error!r:.200}).") from error
+    if any(group.role == "part" for group in groups):
+        raise UserError("A report does not hold the masks of parts. Use `--find parts` instead.")
+    if missing := set().union(*listed) - set(pictures.names):
+        raise UserError(f"'{path.name}' lists '{min(missing)}', which is not among the pictures.")
+    members = torch.tensor([[name in own for own in listed] for name in pictures.names])
+    return confirmed_groups(pictures, members, groups, observe=observe)
+
+
+def _group(entry: dict[str, object]) -> Group:
+    (name,), role = _texts([entry["name"]]), entry.get("role", "subject")
+    if role not in get_args(Role):
+        raise ValueError(f"there is no role {role}")
+    if not NAME.fullmatch(name) or IDENTITY.fullmatch(name):
+        raise UserError(f"'{name}' is no name. A name needs a letter or digit, and no <, > or =.")
+    return Group(name, role, _texts(entry.get("suggestions", [])))  # type: ignore[arg-type]
+
+
+def _texts(values: object) -> tuple[str, ...]:
+    if not isinstance(values, list) or not all(isinstance(v, str) and v.strip() for v in values):
+        raise TypeError(f"{values} is not a list of names")
+    return tuple(values)

@@ -1,0 +1,86 @@
+"""Pictures of the concepts: rough previews while they train, and samples when they are done."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ...diffusion.backend import Backend
+from ...diffusion.denoiser import Denoiser
+from ...diffusion.sampling import RoughDecoder, sample
+from ...pictures import THUMBNAIL_SIZE, thumbnail
+from ...progress import Observer, Progress, unobserved
+from ...rng import generator_for
+from ..as_trained import prompts_for
+from ..concept import ConceptSet
+from .dataset import Dataset
+from .result import Discovery
+from .settings import FOR_SAMPLES, Settings
+from .trainer import Trainer
+
+# What is shown, and when. None of it changes a result.
+FIRST_PREVIEW, PREVIEW_EVERY = 20, 100  # steps
+PREVIEW_STEPS = 8  # of the sampler
+PREVIEWED = 9  # concepts
+
+
+@dataclass(frozen=True)
+class Previewer:
+    untrained: ConceptSet
+    dataset: Dataset
+
+    def show(self, progress: Progress, trainer: Trainer) -> Progress:
+        """With the concepts as they stand and a rough picture of each, if one is due."""
+        if progress.done % PREVIEW_EVERY != FIRST_PREVIEW:
+            return progress
+        backend, settings = trainer.denoiser.backend, trainer.settings
+        found = replace(self.untrained, concepts=tuple(trainer.concepts()))
+        sampling = settings.sampling(backend.sampling)
+        brief = replace(sampling, steps=min(sampling.steps, PREVIEW_STEPS))
+        prompts, noise = prompts_for(found)[:PREVIEWED], _noise(backend, settings.seed, 1)
+        latents = sample(trainer.denoiser, prompts, noise, brief)[:, 0]
+        rough = torch.stack([thumbnail(picture) for picture in self._decode(latents)])
+        return replace(progress, preview=rough / 255, concepts=_with_thumbnails(found, rough))
+
+    @cached_property
+    def _decode(self) -> RoughDecoder:
+        examples = [views[0] for views in self.dataset.views]
+        return RoughDecoder([e.latent.values for e in examples], [e.colours for e in examples])
+
+
+@torch.inference_mode(False)
+def with_samples(
+    backend: Backend, found: Discovery, settings: Settings, observe: Observer = unobserved
+) -> Discovery:
+    """With new pictures of each concept. The first of them becomes its thumbnail."""
+    denoiser, concepts = Denoiser(backend), found.concepts
+    shape = len(concepts.concepts), settings.samples, 3, THUMBNAIL_SIZE, THUMBNAIL_SIZE
+    samples = torch.empty(shape, dtype=torch.uint8)
+    if settings.samples:
+        noise = _noise(backend, settings.seed, settings.samples)
+        sampling = settings.sampling(backend.sampling)
+        with backend.loaded(gradients=False):
+            latents = sample(denoiser, prompts_for(concepts), noise, sampling, observe)
+        for shown, latent in zip(samples.flatten(0, 1), latents.flatten(0, 1), strict=True):
+            shown.copy_(thumbnail(backend.decode_latents(latent[None])[0]))
+    used = {**concepts.settings, **{name: getattr(settings, name) for name in FOR_SAMPLES}}
+    concepts = replace(_with_thumbnails(concepts, samples[:, :1].flatten(0, 1)), settings=used)
+    passes = Counter(found.evaluations)
+    passes.update(denoiser.evaluations)
+    return Discovery(concepts, samples, found.losses, dict(passes))
+
+
+def _noise(backend: Backend, seed: int, count: int) -> Tensor:
+    """Previews and samples start alike, so that a preview shows what the card will."""
+    return torch.randn(count, *backend.latent_shape, generator=generator_for(seed, "samples"))
+
+
+def _with_thumbnails(found: ConceptSet, thumbnails: Tensor) -> ConceptSet:
+    """The concepts past the last of the thumbnails have none."""
+    concepts = (
+        replace(concept, thumbnail=thumbnails[k] if k < len(thumbnails) else None)
+        for k, concept in enumerate(found.concepts)
+    )
+    return replace(found, concepts=tuple(concepts))
