@@ -9,7 +9,6 @@ from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
 from concept_discovery.formats.library import load_concepts, save_concepts
 from concept_discovery.kernels.concepts.analysis.naming import (
     name_concepts,
-    starting_words,
     suggest_names,
 )
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
@@ -42,13 +41,6 @@ def test_subjects_and_looks_get_their_true_names_from_the_whole_vocabulary(reade
     named = name_concepts(concepts, suggest_names(concepts, reader))
     assert named.names == [*GARMENTS, *TINTS]
     assert concepts.names[0] == "c1"
-
-
-def test_groups_start_from_their_true_words(reader, unseen_set):
-    drawn = unseen_set(["trousers", "sneaker", "bag"], each=5, seed=2)
-    groups = drawn.garments.unique(return_inverse=True)[1]
-    assert starting_words(reader, drawn.pictures, groups) == ["trousers", "sneaker", "bag"]
-    assert starting_words(Resident(load_extractor("pixels")), drawn.pictures, groups) is None
 
 
 def test_two_concepts_of_one_thing_get_different_names(reader, unseen_set):

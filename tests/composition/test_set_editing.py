@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
-from concept_discovery.kernels.concepts.editing import edit, merge
+from concept_discovery.kernels.concepts.editing import edit
 from concept_discovery.kernels.errors import UserError
 
 
@@ -58,13 +58,6 @@ def test_kept_parts_keep_their_own_masks():
     masks = torch.arange(6).byte().view(2, 3, 1, 1)
     kept = edit(replace(THREE, masks=masks), "c3, c1", "c3 = oven")
     assert kept.masks.flatten(1).tolist() == [[2, 0], [5, 3]]
-
-
-def test_typicality_follows_its_concepts_through_a_merge_and_an_edit():
-    first = replace(discovered("a", "b"), typicality=torch.tensor([[1.0, 0.5], [0.25, 1.0]]))
-    kept = edit(merge(first, discovered("c", pictures=1)), keep="c, b")
-    assert kept.typicality.tolist() == [[0, 0.5], [0, 1], [1, 0]]
-    assert merge(discovered("a"), discovered("b")).typicality is None
 
 
 def test_two_painters_merge_and_each_keeps_its_pictures():

@@ -20,6 +20,7 @@ from concept_discovery.benchmarks.agreement import disagreement, measure
 from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.model import load_checkpoint
 from concept_discovery.demo.to_diffusers import to_diffusers
+from concept_discovery.kernels.diffusion.denoiser import add_noise
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.networks.extractors import load_extractor
 
@@ -70,8 +71,10 @@ def test_a_batch_takes_no_room_on_the_device_until_its_rows_are_read():
         backend = ComfyBackend(*load_checkpoint())
         with backend.loaded(gradients=True):
             trainer = random_trainer(backend, concepts=2)
-        noised = trainer.draw(trainer.recipe).noised
-        assert {each.device for each in tensors(vars(noised))} == {CPU}
+        batch = trainer.draw(trainer.recipe)
+        latents = [example.latent for example in batch.examples]
+        noised = add_noise(backend, latents, torch.stack(batch.noise), batch.levels)
+        assert {each.device for each in tensors([vars(batch), vars(noised)])} == {CPU}
         assert noised[torch.tensor([0])].noisy.device == DEVICE
 
 

@@ -36,9 +36,9 @@ KILLED_IN_THE_THIRD_STEP = """
 import os, sys
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from concept_discovery.cli import main
-from concept_discovery.kernels.concepts.discovery import loop as course
+from concept_discovery.kernels.concepts.discovery import loop
 
-course.SNAPSHOT_SECONDS, fates = 0, iter([False, False, True])
+loop.SNAPSHOT_SECONDS, fates = 0, iter([False, False, True])
 register_optimizer_step_post_hook(lambda *_: next(fates) and os._exit(9))
 main(sys.argv[1:])
 """

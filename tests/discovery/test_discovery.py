@@ -103,7 +103,7 @@ def test_a_stopped_run_goes_on_from_its_snapshot_and_then_removes_it(run, tmp_pa
 def test_a_stop_after_the_last_step_loses_no_training(run, tmp_path):
     seen = []
     with pytest.raises(CANCEL):
-        run(snapshots=SnapshotFolder(tmp_path), observe=raise_at(0, stage="Solving the weights"))
+        run(snapshots=SnapshotFolder(tmp_path), observe=raise_at(0, stage="Sampling"), samples=1)
     run(snapshots=SnapshotFolder(tmp_path), observe=seen.append)
     assert "Training" not in {progress.stage for progress in seen}
 

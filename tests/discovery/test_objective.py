@@ -12,7 +12,9 @@ from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.kernels.concepts.discovery.loop import has_converged
 from concept_discovery.kernels.concepts.discovery.trainer import Trainer, onto_simplex
 from concept_discovery.kernels.concepts.editing import merge
-from concept_discovery.kernels.concepts.weights import residual_grams, solve_weights
+from concept_discovery.kernels.concepts.sequential_test import solve_weights
+from concept_discovery.kernels.concepts.weights import grams_of
+from concept_discovery.kernels.diffusion.denoiser import add_noise
 
 RECIPES = [{}, {"method": "paper"}, {"method": "paper", "sum_to_one": True}]
 
@@ -59,7 +61,8 @@ def test_the_loss_is_equation_11_with_every_score_computed(backend, recipe, pair
     if paired:  # the last concept is a look, which every picture has at weight 1
         trainer.weights[:, 2] = 1
     batch = trainer.draw(trainer.recipe, "test")
-    noised = batch.noised
+    latents = [example.latent for example in batch.examples]
+    noised = add_noise(backend, latents, torch.stack(batch.noise), batch.levels)
 
     @torch.no_grad()
     def score(prompt):
@@ -69,7 +72,7 @@ def test_the_loss_is_equation_11_with_every_score_computed(backend, recipe, pair
     unconditional = score("")
     composed = unconditional.clone()
     for k, prompt in enumerate(batch.prompts(trainer.parameters)[:3]):
-        composed += trainer.weights.data[batch.pictures, k].view(-1, 1, 1, 1) * (
+        composed += trainer.weights.data[batch.rows, k].view(-1, 1, 1, 1) * (
             score(prompt) - unconditional
         )
     errors = (noised.noise - composed).square().mean((1, 2, 3))
@@ -101,18 +104,18 @@ def test_merged_concepts_are_each_trained_further_in_their_own_templates(run, mo
 
 def test_the_gram_matrix_gives_the_loss_of_any_weights_that_sum_to_one(backend):
     trainer, generator = random_trainer(backend, concepts=3), torch.Generator().manual_seed(0)
-    noise, latent = torch.randn(2, 1, 4, 8, 8, generator=generator)
+    noise = torch.randn(1, 4, 8, 8, generator=generator)
+    latent = trainer.dataset.views[0][0].latent
     weights, prompts = torch.tensor([0.2, 0.7, 0.1]), torch.arange(3)
     with torch.no_grad():
-        text = backend.encode_prompts([("a ", concept) for concept in trainer.concepts])
-        grams = residual_grams(
-            trainer.denoiser, latent, text, prompts[None], noise, -2 * backend.sigmas[[500]].log()
-        )
+        text = backend.encode_prompts([("a ", concept) for concept in trainer.ema])
+        noised = add_noise(backend, [latent], noise, -2 * backend.sigmas[[500]].log())
+        grams = grams_of(trainer.denoiser, noised, text, prompts[None])
         sigma = backend.sigmas[500]
-        noisy = (latent + sigma * noise).repeat(3, 1, 1, 1).to(backend.device)
+        noisy = (latent.values + sigma * noise).repeat(3, 1, 1, 1).to(backend.device)
         scores = backend.predict_noise(noisy, sigma.repeat(3).to(backend.device), text).cpu()
     loss = (noise - torch.tensordot(weights, scores, 1)).square().mean()
-    assert float(weights @ grams[0, 0].float() @ weights) == pytest.approx(float(loss), rel=1e-4)
+    assert float(weights @ grams[0].float() @ weights) == pytest.approx(float(loss), rel=1e-4)
 
 
 @given(st.integers(0, 10_000), st.integers(1, 7), st.booleans(), st.sampled_from([0, 3, 30]))
@@ -139,6 +142,6 @@ def test_convergence_depends_on_the_shape_of_the_curve_and_not_its_scale(scale, 
     def curve(*values):
         return [scale * (floor + value) for value in values]
 
-    assert has_converged(curve(1, 0.5, 0.4, 0.41, 0.39, 0.4, 0.395))
-    assert not has_converged(curve(1, 0.5, 0.45, 0.4, 0.36, 0.33, 0.31))
-    assert not has_converged(curve(1, 1, 1))
+    assert has_converged(curve(1, 0.4, 0.39, 0.395, 0.385))
+    assert not has_converged(curve(1, 0.45, 0.36, 0.31))
+    assert not has_converged(curve(1))

@@ -12,8 +12,7 @@ from torchvision.transforms.functional import to_pil_image
 from concept_discovery.demo.host import PACK
 from concept_discovery.formats.pictures import read_pictures
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
-from concept_discovery.kernels.concepts.discovery.initialise import continuing
-from concept_discovery.kernels.concepts.discovery.settings import Settings
+from concept_discovery.kernels.concepts.discovery.continuation import continuing, continuing_parts
 from concept_discovery.kernels.concepts.editing import merge, subset
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.identity import count_different, recognise, signatures
@@ -110,33 +109,32 @@ def test_copies_at_other_sizes_count_as_one_picture():
 
 def test_at_another_size_a_removed_concepts_pictures_are_still_not_trained_on():
     start = subset(set_of(sources(GARMENTS[:4]), [0, 1, 2, 2]), [0, 1])
-    seeds = continuing(start, sources(GARMENTS[4::-1], 40), Settings())
-    assert seeds.unplaced.tolist() == [True, False, False, False, False]
-    assert seeds.weights.tolist() == [[0, 0], [0, 0], [0, 0], [0, 1], [1, 0]]
+    assignment = continuing(start, sources(GARMENTS[4::-1], 40))
+    assert assignment.candidates.any(1).tolist() == [True, False, False, False, False]
+    assert assignment.members.tolist() == [[0, 0], [0, 0], [0, 0], [0, 1], [1, 0]]
 
 
 def test_a_near_duplicate_does_not_get_the_weights_of_its_twin(burst):
     start = subset(set_of(sources(burst), [0, 2, 1, 1]), [0, 1])
-    seeds = continuing(start, sources(burst[:2], 256), Settings())
-    assert seeds.weights.tolist() == [[1, 0], [0, 0]]
+    assignment = continuing(start, sources(burst[:2], 256))
+    assert assignment.members.tolist() == [[1, 0], [0, 0]]
 
 
 def test_sets_that_read_a_picture_at_different_sizes_both_keep_it_when_merged():
     subjects = set_of(sources(GARMENTS[:2]), [0, 1])
     looks = set_of(sources(GARMENTS[:2], 32), [1, 0], "look")
-    seeds = continuing(merge(subjects, looks), sources(GARMENTS[:2], 48), Settings())
-    assert seeds.weights.tolist() == [[1, 0, 0, 1], [0, 1, 1, 0]]
+    assignment = continuing(merge(subjects, looks), sources(GARMENTS[:2], 48))
+    assert assignment.members.tolist() == [[1, 0, 0, 1], [0, 1, 1, 0]]
 
 
 def test_parts_keep_their_masks_at_another_size_and_in_any_order():
     start = set_of(sources(GARMENTS[:3]), [0, 1, 1], "part")
     masks = (start.weights[..., None, None] * torch.tensor([255, 254, 253]).view(3, 1, 1, 1)).byte()
-    start = replace(start, masks=masks.expand(3, 2, 8, 8), typicality=masks[..., 0, 0] / 255)
+    start = replace(start, masks=masks.expand(3, 2, 8, 8))
     for order in ([2, 0, 1], [1, 0]):
-        seeds = continuing(start, sources([GARMENTS[n] for n in order], 32), Settings())
-        assert torch.equal(seeds.masks, start.masks[order])
-        assert torch.equal(seeds.typicality, start.typicality[order])
+        assignment = continuing_parts(start, sources([GARMENTS[n] for n in order], 32))
+        assert torch.equal(assignment.masks, start.masks[order])
     with pytest.raises(UserError, match="None of these pictures shows <c1>"):
-        continuing(start, sources(GARMENTS[1:3]), Settings())
+        continuing_parts(start, sources(GARMENTS[1:3]))
     with pytest.raises(UserError, match="only on the pictures that they were found in"):
-        continuing(start, sources(GARMENTS[:4]), Settings())
+        continuing_parts(start, sources(GARMENTS[:4]))

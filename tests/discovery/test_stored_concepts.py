@@ -74,10 +74,13 @@ def test_a_set_comes_back_whole_and_each_export_has_its_familys_layout(tmp_path,
     torch.testing.assert_close(single.concepts[0].vectors, original.concepts[1].vectors)
 
 
-def test_typicality_is_stored_if_the_set_has_any(tmp_path):
-    for typicality in (None, torch.tensor([[1.0, 0.25]])):
-        saved = save_concepts(replace(concept_set(), typicality=typicality), "pets", [tmp_path])
-        torch.testing.assert_close(load_concepts(saved.files[-1]).typicality, typicality)
+def test_the_shape_that_each_pictures_masks_cover_is_stored(tmp_path):
+    original = concept_set()
+    wide = replace(
+        original, pictures=tuple(replace(p, mask_aspect=4 / 3) for p in original.pictures)
+    )
+    saved = save_concepts(wide, "pets", [tmp_path])
+    assert {each.mask_aspect for each in load_concepts(saved.files[-1]).pictures} == {4 / 3}
 
 
 def test_a_stored_set_of_format_version_1_opens_whole():
