@@ -135,9 +135,12 @@ def tints(missing: int, group: Grouper, rng: random.Random) -> Figures:
     yield from _both(group, pictures, classes, looks)
 
 
-def parts(make: Callable[[random.Random], Scenes], group: Grouper, rng: random.Random) -> Figures:
+def parts(
+    make: Callable[[random.Random], Scenes], grey: bool, group: Grouper, rng: random.Random
+) -> Figures:
     pictures, truth = make(rng)
-    told, chosen = (group(list(pictures), GroupSettings(n, "parts")) for n in (truth.shape[1], 0))
+    settings = (GroupSettings(n, "parts", ignore_colour=grey) for n in (truth.shape[1], 0))
+    told, chosen = (group(list(pictures), each) for each in settings)
     assert told.masks is not None and chosen.masks is not None
     yield "IoU", matched_iou(told.masks, truth)
     yield "true number", chosen.masks.shape[1] == truth.shape[1]
@@ -202,9 +205,11 @@ class Bench:
             self._report(f"Tints, {missing} pairs missing", 15, partial(tints, missing))
 
     def parts(self) -> None:
-        self._report("Garments on black", 5, partial(parts, garment_scenes))
-        self._report("Garments on paintings", 5, partial(parts, partial(painted, garment_scenes)))
-        self._report("Photos on paintings", 5, partial(parts, partial(painted, disc_scenes)))
+        """Each garment has a random tint, so colour is ignored there."""
+        garments, discs = partial(painted, garment_scenes), partial(painted, disc_scenes)
+        self._report("Garments on black", 5, partial(parts, garment_scenes, True))
+        self._report("Garments on paintings", 5, partial(parts, garments, True))
+        self._report("Photos on paintings", 5, partial(parts, discs, False))
 
     def scale(self) -> None:
         """What follows the extractor, on made-up points around 20 centres."""

@@ -4,6 +4,7 @@ Spectral clustering is right more often when groups are of a size, and average l
 are not, so both are tried. Distances count as ranks and ratios, so their scale does not matter.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -25,12 +26,17 @@ class Partition(NamedTuple):
 
 
 class Clustering:
-    """The partitions of N points, from their squared distances [N, N]."""
+    """The partitions of N points, from their squared distances [N, N].
 
-    def __init__(self, squared: Tensor) -> None:
+    `unrelated` is the squared distance between points with nothing in common, if that is known.
+    """
+
+    def __init__(self, squared: Tensor, unrelated: float = math.inf) -> None:
         self.size = len(squared)
         self._squared = squared
-        self._known = {1: Partition(torch.zeros(self.size, dtype=torch.long), UNDIVIDED)}
+        tightness = float(1 - squared.mean() / unrelated)  # a scattered set is no single group
+        one = Partition(torch.zeros(self.size, dtype=torch.long), min(UNDIVIDED, tightness))
+        self._known = {1: one}
         if self.size == 1:
             return
         places = squared.argsort(stable=True).argsort()

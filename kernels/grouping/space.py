@@ -1,5 +1,6 @@
 """Pictures as points in one feature space, and the groups that they fall into."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from .neighbours import squared_distances, to_nearest
 from .outliers import outliers
 
 SAMPLE = 600  # points are clustered, and others join the nearest group; two for the most groups
-MARGIN = 0.1  # by which a rival must be farther; nine in ten misplaced photos have less
+MARGIN = 0.1  # over the rival: half of the misplaced photos have less, and 1% of clear ones
 
 
 class Assignment(NamedTuple):
@@ -73,7 +74,9 @@ class FeatureSpace:
 
     def _clustering(self, kept: Tensor) -> Clustering:
         if (key := kept.numpy().tobytes()) not in self._clusterings:
-            self._clusterings[key] = Clustering(self._squared[self._sample[kept]][:, kept])
+            rows = self._sample[kept]
+            unrelated = math.inf if self._to_blank is None else float(self._to_blank[rows].mean())
+            self._clusterings[key] = Clustering(self._squared[rows][:, kept], unrelated)
         return self._clusterings[key]
 
     def _to_groups(self, labels: Tensor) -> Tensor:
