@@ -16,7 +16,7 @@ from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.discovery.discover import discover
 from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.editing import subset
-from ..kernels.heatmaps import resized
+from ..kernels.pictures import resized
 from ..networks.extractors import load_extractor
 from ._timing import clock
 
@@ -57,7 +57,7 @@ def compare(demo: Checkpoint, concepts: ConceptSet, count: int) -> None:
         started = clock()
         maps = concept_maps(backend, concepts, list(pictures), settings)
         seconds = (clock() - started) / count
-        report(name, torch.stack([resized(m, (SIDE, SIDE)) for m in maps]), seconds)
+        report(name, torch.stack([resized(m, SIDE, SIDE) for m in maps]), seconds)
 
 
 def main() -> None:

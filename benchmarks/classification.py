@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..backends.comfy.diffusion import ComfyBackend
 from ..backends.resident import Resident
-from ..demo.garments import GARMENTS, Garments, unseen_set
+from ..demo.garments import GARMENTS, RESOLUTION, Garments, unseen_set
 from ..demo.judge import matched_accuracy
 from ..demo.model import Checkpoint, load_checkpoint
 from ..demo.scenes import word_concepts
@@ -29,8 +29,9 @@ from ..kernels.concepts.classification.settings import ClassifierSettings
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.discovery.discover import discover
 from ..kernels.concepts.discovery.settings import Settings
-from ..kernels.concepts.weights import residual_grams
-from ..kernels.diffusion.denoiser import Denoiser
+from ..kernels.concepts.weights import grams_of
+from ..kernels.diffusion.buckets import encode
+from ..kernels.diffusion.denoiser import Denoiser, add_noise
 from ..kernels.diffusion.noise import EVERY_LEVEL
 from ..kernels.features import extract
 from ..kernels.rng import generator_for
@@ -39,6 +40,7 @@ from ._garment_sets import CLASSES, PICTURES_EACH, REPORTED, class_set, garment_
 from ._timing import clock
 
 UNSEEN = 20  # pictures of each class
+FULL_HEIGHT = 112  # the resolution at which a picture of 64 by 192 px is not scaled
 ADAM_STEPS, ADAM_RATES, PROBE_PENALTIES = 120, (0.003, 0.01, 0.03, 0.08, 0.3), (1, 10, 100)
 
 Figures = dict[str, float]
@@ -48,7 +50,7 @@ class Trial:
     """Five garments: five known pictures of each, and twenty more of each to label."""
 
     def __init__(self, demo: Checkpoint, dino: Resident, number: int) -> None:
-        self.backend, self.dino, self.number = ComfyBackend(*demo), dino, number
+        self.demo, self.backend, self.dino, self.number = demo, ComfyBackend(*demo), dino, number
         self.garments, known = class_set(number), garment_set(number)
         self.unseen, self.truth = others_like(known, self.garments, number)
         self.pictures = torch.cat([known.pictures, self.unseen])
@@ -108,6 +110,21 @@ def no_match(trial: Trial) -> Figures:
     }
 
 
+def at_one_end(trial: Trial) -> Figures:
+    """Of a picture three times as wide, whose central square is empty."""
+    pictures, truth = list(F.pad(trial.unseen[::2], (2 * RESOLUTION, 0))), trial.truth[::2]
+    figures = {}
+    for resolution in (RESOLUTION, FULL_HEIGHT):
+        backend = ComfyBackend(*trial.demo, resolution)
+        weights = classify(backend, trial.concepts, pictures, ClassifierSettings()).report[
+            "weights"
+        ]
+        figures[f"at one end, resolution {resolution}"] = matched_accuracy(
+            torch.tensor(weights).argmax(1), truth, trial.labels.unique()
+        )
+    return figures
+
+
 def with_probe(trial: Trial) -> Figures:
     pairs = zip(trial.labels.tolist(), trial.known, strict=True)
     names = [f"{label}/picture" if known else "picture" for label, known in pairs]
@@ -160,14 +177,15 @@ def step_losses(trial: Trial) -> Tensor:
     """
     backend, denoiser = trial.backend, Denoiser(trial.backend)
     generator, grams = generator_for("adam"), []
-    latents, prompts = backend.encode_pictures(trial.pictures), [*prompts_for(trial.concepts), [""]]
+    latents, prompts = encode(backend, list(trial.pictures)), [*prompts_for(trial.concepts), [""]]
     with backend.loaded(gradients=False):
-        conditioning, rows = backend.encode_prompts(prompts), torch.arange(len(prompts))[None]
-        for latent in latents.split(1):
-            noise = torch.randn(ADAM_STEPS, *latent.shape[1:], generator=generator)
+        conditioning, rows = backend.encode_prompts(prompts), torch.arange(len(prompts))
+        for latent in latents:
+            noise = torch.randn(ADAM_STEPS, *latent.shape, generator=generator)
             levels = EVERY_LEVEL.at(torch.rand(ADAM_STEPS, generator=generator))
-            grams.append(residual_grams(denoiser, latent, conditioning, rows, noise, levels))
-    return torch.cat(grams)
+            noised = add_noise(backend, [latent] * ADAM_STEPS, noise, levels)
+            grams.append(grams_of(denoiser, noised, conditioning, rows.expand(ADAM_STEPS, -1)))
+    return torch.stack(grams)
 
 
 def adam_weights(grams: Tensor, rate: float) -> Tensor:
@@ -183,7 +201,8 @@ def adam_weights(grams: Tensor, rate: float) -> Tensor:
 
 
 WAYS = {
-    way.__name__: way for way in (without_labels, with_probe, no_match, simpler_ways, papers_way)
+    way.__name__: way
+    for way in (without_labels, with_probe, no_match, at_one_end, simpler_ways, papers_way)
 }
 
 

@@ -10,10 +10,10 @@ COARSE_AREA, FINE_AREA = 32**2, 128**2  # of the grids that smoothing reads and 
 PLACES_AT_ONCE = 128  # so that their weights stay in the processor's cache
 
 
-def size_with_area(picture: Tensor, area: float, multiple: int = 1) -> tuple[int, int]:
+def _size_with_area(picture: Tensor, area: float) -> tuple[int, int]:
     """The height and width that have about that area and the picture's shape."""
-    scale = (area / picture[0].numel()) ** 0.5 / multiple
-    height, width = (max(1, round(side * scale)) * multiple for side in picture.shape[-2:])
+    scale = (area / picture[0].numel()) ** 0.5
+    height, width = (max(1, round(side * scale)) for side in picture.shape[-2:])
     return height, width
 
 
@@ -31,7 +31,7 @@ def edge_aware(maps: Tensor, picture: Tensor, reach: float) -> Tensor:
     if reach == 0:
         return maps
     area = picture[0].numel()
-    coarse, fine = (size_with_area(picture, min(a, area)) for a in (COARSE_AREA, FINE_AREA))
+    coarse, fine = (_size_with_area(picture, min(a, area)) for a in (COARSE_AREA, FINE_AREA))
     variance, mean = torch.var_mean(resized(picture, coarse), (1, 2), correction=0)
     spread = variance.sum().sqrt().clamp(min=1 / 255)
 

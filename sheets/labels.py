@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..kernels.concepts.classification.predictions import NO_MATCH, NOT_SURE, Prediction
-from .layout import GAP, TILE, captioned, column, flowed, grid, page, text, tile
+from .layout import GAP, TILE, captioned, column, flowed, grid, page, text, whole_tile
 
 COLUMNS = 10
 MOST_LABELS = 40
@@ -24,7 +24,7 @@ def label_sheet(predictions: Sequence[Prediction], picture: Callable[[int], Tens
         caption = (
             f"{predictions[index].confidence:.0%}: {PurePosixPath(predictions[index].name).stem}"
         )
-        return captioned(tile(picture(index)), caption)
+        return captioned(whole_tile(picture(index)), caption)
 
     def section(label: str) -> Image.Image:
         members, heading = groups[label], f"{label}: {len(groups[label])} of {len(predictions)}"

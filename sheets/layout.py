@@ -7,7 +7,7 @@ from functools import cache
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from ..kernels.pictures import square, to_bytes
+from ..kernels.pictures import resized, square, to_bytes
 
 PAPER, INK, FAINT, ACCENT = "#ffffff", "#1f2430", "#d5d9e0", "#2a62c9"
 TILE = 128
@@ -23,6 +23,22 @@ def tile(picture: Tensor, size: int = TILE) -> Image.Image:
     """A picture [3, H, W], in [0, 1] or uint8, as a square."""
     values = picture.float() if picture.is_floating_point() else picture / 255
     return Image.fromarray(to_bytes(square(values, size)).movedim(0, -1).numpy())
+
+
+def within_tile(picture: Tensor) -> Tensor:
+    """All of it, with a tile's side as its longer one."""
+    size = (max(1, side * TILE // max(picture.shape[1:])) for side in picture.shape[1:])
+    return resized(picture.float().cpu(), *size)
+
+
+def whole_tile(picture: Tensor) -> Image.Image:
+    """A tile with white margins, where `tile` would crop."""
+    small, whole = (
+        Image.fromarray(to_bytes(within_tile(picture)).movedim(0, -1).numpy()),
+        blank(TILE, TILE),
+    )
+    whole.paste(small, (0, TILE - small.height))
+    return whole
 
 
 def text(words: str, width: int | None = None, size: int = 15) -> Image.Image:

@@ -7,9 +7,9 @@ from PIL import Image
 from torch import Tensor
 
 from ..kernels.errors import UserError
-from ..kernels.heatmaps import resized
+from ..kernels.pictures import resized
 from ..system_memory import free_memory
-from .layout import TILE, captioned, page, row, text, tile
+from .layout import captioned, page, row, text, whole_tile, within_tile
 
 COOL, HOT = torch.tensor([[0.8, 0.1, 0.4], [1.0, 0.9, 0.2]])[:, :, None, None]
 DIMMED, OPACITY = 0.6, 0.7
@@ -40,7 +40,7 @@ def at_full_size(pictures: Sequence[Tensor], maps: Sequence[Tensor]) -> tuple[Te
     drawn, large = torch.empty(count, *size, 3).movedim(-1, 1), torch.empty(count, *size)
     pairs = ((p, small) for p, own in zip(pictures, maps, strict=True) for small in own.split(1))
     for index, (picture, small) in enumerate(pairs):
-        large[index] = resized(small, size)
+        large[index] = resized(small, *size)
         drawn[index] = overlays(picture.float().cpu(), large[index, None])
     return drawn, large
 
@@ -51,21 +51,15 @@ def maps_sheet(
     """A row for each picture with its concepts. Of very many, it shows those that cover most."""
     rows: list[Image.Image] = []
     for picture, own in zip(pictures[:MOST_ROWS], maps, strict=False):
-        size = [max(1, side * TILE // max(picture.shape[1:])) for side in picture.shape[1:]]
-        small = resized(picture.float().cpu(), size)
+        small = within_tile(picture)
         chosen = sorted(own.mean((1, 2)).argsort(descending=True)[:MOST_COLUMNS].tolist())
-        shown = [small, *overlays(small, resized(own[chosen], size))]
+        shown = [small, *overlays(small, resized(own[chosen], *small.shape[1:]))]
         captions = [f"picture {len(rows) + 1}", *(names[index] for index in chosen)]
-        rows.append(row([captioned(_whole(s), c) for s, c in zip(shown, captions, strict=True)]))
+        rows.append(
+            row([captioned(whole_tile(s), c) for s, c in zip(shown, captions, strict=True)])
+        )
     if len(pictures) > MOST_ROWS:
         rows.append(text(f"and {len(pictures) - MOST_ROWS} more pictures"))
     if len(names) > MOST_COLUMNS:
         rows.append(text(f"Each row has the {MOST_COLUMNS} largest of {len(names)} maps."))
     return page(rows)
-
-
-def _whole(picture: Tensor) -> Image.Image:
-    """A tile with white margins, where `tile` alone would crop."""
-    square = torch.ones(3, TILE, TILE)
-    square[:, TILE - picture.shape[1] :, : picture.shape[2]] = picture
-    return tile(square)

@@ -66,10 +66,13 @@ class Bucket:
 
     def extend(self, planes: Tensor) -> Tensor:
         """[C, h, w] over the bucket to all of the picture. Its edges fill what was cut off."""
-        top, left = self.corner
-        if not (top or left):
+        if self._kept == [1, 1]:
             return planes
-        return F.pad(resized(planes, *self.size), (left, left, top, top), mode="replicate")
+        pairs = zip(planes.shape[1:], self._kept, strict=True)
+        spread = torch.diag(1 / planes.new_tensor(self._kept[::-1]))
+        shape = [1, len(planes), *(round(side / kept) for side, kept in pairs)]
+        grid = F.affine_grid(F.pad(spread, (0, 1))[None], shape, align_corners=False)
+        return F.grid_sample(planes[None], grid, padding_mode="border", align_corners=False)[0]
 
     @property
     def _kept(self) -> list[float]:

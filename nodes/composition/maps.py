@@ -92,8 +92,8 @@ class ConceptAttentionMaps(io.ComfyNode):
                     max=4096,
                     step=8,
                     optional=True,
-                    tooltip="Pictures are scaled to the area of a square of this side, and never "
-                    "cropped. 0 is the size that the concepts were discovered at.",
+                    tooltip="Whole pictures are scaled to about the area of a square of this side. "
+                    "0 is the size that the concepts were discovered at.",
                 ),
                 seed,
             ],

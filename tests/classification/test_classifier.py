@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
@@ -22,6 +23,7 @@ from concept_discovery.kernels.concepts.sequential_test import SequentialTest
 from concept_discovery.kernels.concepts.weights import FIRST_ROUND, shared_draws
 from concept_discovery.kernels.diffusion.denoiser import sigma_at
 from concept_discovery.kernels.errors import UserError
+from concept_discovery.kernels.pictures import square
 
 THREE = ("trousers", "sneaker", "bag")
 DEFAULTS = ClassifierSettings()
@@ -115,6 +117,16 @@ def test_known_concepts_label_unseen_pictures_and_clear_ones_cost_least(
         assert min(prediction.weights) >= 0
         assert sum(prediction.weights) == pytest.approx(1)
         assert prediction.confidence == pytest.approx(max(prediction.weights))
+
+
+@pytest.mark.parametrize("margins", [(128, 0, 0, 0), (0, 0, 0, 128)], ids=["wide", "tall"])
+def test_a_garment_outside_the_central_square_is_labelled(demo, words, unseen_set, margins):
+    """At 112 px it is as large in its bucket as the garments that the model learned from."""
+    drawn, backend = unseen_set(THREE, each=4, seed=10), ComfyBackend(*demo, 112)
+    pictures = F.pad(drawn.pictures, margins)
+    assert not square(pictures, 64).any()
+    predictions = classify(backend, words(*THREE), pictures, DEFAULTS).predictions
+    assert share_right(predictions, drawn.garments) >= 0.75
 
 
 def test_a_result_does_not_depend_on_the_other_pictures(

@@ -45,6 +45,17 @@ def test_masks_find_each_of_two_garments_far_better_than_chance(demo, word_conce
     assert scenes.overlaps(maps >= MapSettings.threshold, truth).mean() > 3 * chance
 
 
+@pytest.mark.parametrize("tall", [False, True])
+def test_masks_find_garments_at_both_ends_of_a_long_picture(demo, word_concepts, unseen_set, tall):
+    names = ("trousers", "sneaker")
+    ends = torch.stack([unseen_set([name], each=4, seed=10).pictures for name in names], dim=1)
+    margins = [(0, 0, 0, 134), (0, 0, 134, 0)] if tall else [(0, 134), (134, 0)]
+    apart = torch.stack([torch.nn.functional.pad(ends[:, k], margins[k]) for k in (0, 1)], dim=1)
+    truth, images = apart.amax(2) > scenes.INK, [to_image(apart.amax(1))]
+    _, (maps,), _ = run_node(demo, word_concepts(*names), images, resolution=112, threshold=0)
+    assert scenes.peak_hits(maps.view(truth.shape), truth).mean() >= 0.75
+
+
 @pytest.mark.parametrize("family", ["SD1", "SDXL"])
 def test_recorded_attention_is_the_hosts_own(tiny, family):
     """Attending to values that are one-hot in the token gives the attention weights themselves."""

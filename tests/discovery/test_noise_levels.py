@@ -17,7 +17,6 @@ from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.to_diffusers import to_diffusers
 from concept_discovery.formats.finished_runs import ResultFolder
-from concept_discovery.kernels.concepts.analysis import maps
 from concept_discovery.kernels.concepts.discovery import profiles, scoring
 from concept_discovery.kernels.concepts.discovery.settings import FAST, PAPER, Settings
 from concept_discovery.kernels.diffusion.backend import Sampling
@@ -34,7 +33,6 @@ RANGES = [
     (profiles.SKETCHING.levels, 0.55, 0.9),
     (profiles.LEVELS, 0.55, 0.85),
     (SCORING, 0.4, 0.9),
-    (maps.LEVELS, 0.45, 0.9),
 ]
 SCHEDULES = {
     "playground": ("ModelSamplingContinuousEDM", "edm_playground_v2.5", 80, 0.002),

@@ -11,20 +11,20 @@ import torch
 from torch import Tensor
 
 from ...diffusion.backend import Backend, Conditioning, Prompt
-from ...diffusion.denoiser import Denoiser, add_noise, sigma_at
-from ...diffusion.noise import EVERY_LEVEL, NoiseRange
+from ...diffusion.buckets import Latent, encode
+from ...diffusion.denoiser import NOT_FINITE, Denoiser, add_noise, sigma_at
+from ...diffusion.noise import EVERY_LEVEL, SCORING
 from ...errors import UserError
-from ...heatmaps import edge_aware, resized, size_with_area
+from ...heatmaps import edge_aware
+from ...pictures import resized
 from ...progress import Observer, Progress, unobserved
 from ...rng import generator_for
 from ..as_trained import prompts_for, rival_groups
 from ..concept import ConceptSet
-from ..weights import NOT_FINITE
 
 Method = Literal["denoising", "attention"]
 
 OWN_STEPS = {"denoising": 8, "attention": 50}
-LEVELS = NoiseRange(-0.63, -4.24)  # where the denoiser needs the prompt to tell what is there
 FAINTEST = 0.5  # a map is scaled by its own peak, or by this share of its rivals' if greater
 
 
@@ -67,7 +67,10 @@ def concept_maps(
     apart = settings.method == "attention"  # its maps do not depend on each other
     groups = [list(shown)] if apart else [g for g in rival_groups(concepts) if set(g) & set(shown)]
     order = [list(chain(*groups)).index(index) for index in shown]
-    latents = _encode(backend, pictures, observe)
+    latents: list[Latent] = []
+    for picture in pictures:
+        observe(Progress("Encoding", len(latents), len(pictures)))
+        latents += encode(backend, [picture])
 
     steps, maps, done = settings.steps or OWN_STEPS[settings.method], [], count(1)
 
@@ -81,25 +84,17 @@ def concept_maps(
             raw = torch.cat([locate(latent, steps, report).cpu() for locate in locators])
             if not raw.isfinite().all():
                 raise UserError(NOT_FINITE)
-            smooth = edge_aware(raw, picture.float().cpu(), settings.smoothing)
+            smooth = edge_aware(
+                latent.bucket.extend(raw), picture.float().cpu(), settings.smoothing
+            )
             by_group = smooth.split([len(group) for group in groups])
             maps.append(torch.cat([scaled(each, apart) for each in by_group])[order])
     return maps
 
 
-def _encode(backend: Backend, pictures: Sequence[Tensor], observe: Observer) -> list[Tensor]:
-    """A latent [1, C, h, w] of each whole picture, with the area of the model's square."""
-    latents: list[Tensor] = []
-    for picture in pictures:
-        observe(Progress("Encoding", len(latents), len(pictures)))
-        size = size_with_area(picture, backend.resolution**2, multiple=8)
-        latents.append(backend.encode_pictures(resized(picture.float(), size)[None]))
-    return latents
-
-
 def _locator(
     backend: AttentionBackend, prompts: Sequence[Prompt], settings: MapSettings
-) -> Callable[[Tensor, int, Callable[[], None]], Tensor]:
+) -> Callable[[Latent, int, Callable[[], None]], Tensor]:
     """One of the two methods below, ready for these concepts."""
     if settings.method == "attention":
         places = torch.stack([backend.concept_places(prompt) for prompt in prompts])
@@ -114,7 +109,7 @@ def denoising_gain(
     backend: Backend,
     conditioning: Conditioning,
     seed: int,
-    latent: Tensor,
+    latent: Latent,
     steps: int,
     report: Callable[[], None],
 ) -> Tensor:
@@ -125,10 +120,12 @@ def denoising_gain(
     """
     prompts = torch.arange(len(next(iter(conditioning.values()))))
     generator, total = generator_for("maps", seed), torch.zeros(())
-    for level in LEVELS.draw(steps, generator):
-        noise = torch.randn(latent.shape, generator=generator)
-        noised = add_noise(backend, latent, noise, level[None])[torch.zeros_like(prompts)]
-        predicted = Denoiser(backend).predict(noised.noisy, noised.sigma, conditioning, prompts)
+    for level in SCORING.draw(steps, generator):
+        noise = torch.randn(1, *latent.shape, generator=generator)
+        noised = add_noise(backend, [latent], noise, level[None])[torch.zeros_like(prompts)]
+        predicted = Denoiser(backend).predict(
+            noised.noisy, noised.sigma, conditioning, prompts, noised.sizes
+        )
         errors = (predicted - noised.noise).square().mean(1)
         gain = (errors.mean(0) - errors)[:-1]
         total = total + gain / gain.norm().clamp(min=1e-12)  # every noise level counts alike
@@ -140,12 +137,12 @@ def inversion_attention(
     backend: AttentionBackend,
     conditioning: Conditioning,
     places: Tensor,
-    latent: Tensor,
+    latent: Latent,
     steps: int,
     report: Callable[[], None],
 ) -> Tensor:
     """The paper's DAAM: attention to each concept's tokens along its DDIM inversion, [K, h, w]."""
-    denoiser = Denoiser(backend)
+    denoiser, sizes = Denoiser(backend), torch.tensor([latent.bucket.sizes] * len(places))
 
     def attend(x: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
         """The noise [K, C, h, w] and the attention summed over layers [K, h, w]."""
@@ -153,15 +150,16 @@ def inversion_attention(
 
         def record(rows: Tensor, layer: Tensor) -> None:
             own = torch.einsum("bthw,bt->bhw", layer, places[rows].to(layer))
-            attention[rows] += resized(own, x.shape[-2:])
+            attention[rows] += resized(own, *x.shape[-2:])
 
         for rows in torch.arange(len(x)).split(backend.passes_at_once):
             with backend.recording(partial(record, rows)):
-                noise[rows] = denoiser.trace(x[rows], sigma.expand(len(rows)), conditioning, rows)
+                level = sigma.expand(len(rows))
+                noise[rows] = denoiser.trace(x[rows], level, conditioning, rows, sizes[rows])
         return noise, attention
 
     sigmas = sigma_at(backend, EVERY_LEVEL.at(torch.linspace(0, 1, steps + 1))).to(backend.device)
-    x = latent.to(backend.device).repeat(len(places), 1, 1, 1)
+    x = latent.values.to(backend.device).repeat(len(places), 1, 1, 1)
     total = torch.zeros_like(x[:, 0])
     for sigma, following in pairwise(sigmas):
         noise, attention = backend.within_memory(partial(attend, x, sigma))
