@@ -65,4 +65,5 @@ def group_by_options(
     store, hold = feature_store(options), partial(Resident, device=device)
     groups = find_groups(pictures, features, settings, store, observe)
     reader = reader_beside(features, hold, options.extractors, store, observe) if suggest else None
+    del features  # so that the two networks are not in memory together
     return with_suggestions(groups, reader, store, observe) if reader else groups

@@ -48,8 +48,9 @@ def run(options: argparse.Namespace) -> None:
     device = available or torch.device("cpu")
     with terminal_progress() as observe:
         pictures = PictureFiles(options.pictures, feature_store(options), observe)
-        features = chosen_features(options, device)
-        groups = group_by_options(options, device, pictures, settings, features, observe=observe)
+        groups = group_by_options(
+            options, device, pictures, settings, chosen_features(options, device), observe=observe
+        )
     print(*summary(groups), sep="\n", file=sys.stderr)
     if not options.out:
         print(json.dumps(groups.report, indent=2))

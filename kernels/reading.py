@@ -10,7 +10,7 @@ from .pictures import Pictures
 
 
 def in_batches(
-    pictures: Pictures, indices: Sequence[int], size: int, chunk: int = 16
+    pictures: Pictures, indices: Sequence[int], size: int, chunk: int = 8
 ) -> Iterator[tuple[Sequence[int], list[Tensor]]]:
     """Indices and their pictures. The next batch is read while the caller works on this one.
 

@@ -20,7 +20,7 @@ from .words import LOOKS, nouns
 PREFIX = "open_clip/"
 CONFIG, WEIGHTS = "open_clip_config.json", "open_clip_model.safetensors"
 PAPER_THRESHOLDS = {f"{PREFIX}ViT-B-32{gelu}/openai": 0.3 for gelu in ("", "-quickgelu")}
-TEXTS_AT_ONCE = 256
+TEXTS_AT_ONCE = 64
 
 
 def local_models(roots: Sequence[Path]) -> dict[str, Path]:
@@ -60,13 +60,12 @@ class OpenClip(TextReader):
 
     @torch.no_grad()
     def encode_texts(self, texts: Sequence[str], observe: Observer = unobserved) -> Tensor:
-        """Texts of like length go together, because padding is cut off."""
-        device, known = next(self.parameters()).device, dict[str, Tensor]()
-        new = sorted(set(texts), key=lambda text: (len(text), text))
+        """In the order of the alphabet, so that those which begin alike go together."""
+        new, known = sorted(set(texts)), dict[str, Tensor]()
         for start in range(0, len(new), TEXTS_AT_ONCE):
             observe(Progress("Reading the words", start, len(new)))
             chunk = new[start : start + TEXTS_AT_ONCE]
-            vectors = self._encode_tokens(self.tokenizer(chunk).to(device))
+            vectors = self._encode_tokens(self.tokenizer(chunk))
             known.update(zip(chunk, F.normalize(vectors.float()).cpu(), strict=True))
         observe(Progress("Reading the words", len(new), len(new)))
         return torch.stack([known[text] for text in texts])
@@ -75,16 +74,31 @@ class OpenClip(TextReader):
         return LOOKS if role == "look" else nouns()
 
     def _encode_tokens(self, tokens: Tensor) -> Tensor:
-        """A causal encoder that is read at the end token never sees the padding, so cut it off."""
-        model = self.model
+        """In a causal encoder, texts share the work on a common beginning, and padding needs none.
+
+        So they go through as one sequence, with a place for each different beginning, which
+        attends to its own beginnings only. A text is read at its end token.
+        """
+        model, device = self.model, next(self.parameters()).device
         if getattr(model, "attn_mask", None) is None or model.text_pool_type != "argmax":
-            return model.encode_text(tokens)
-        length = int(tokens.argmax(1).max()) + 1
-        short = {
-            "positional_embedding": model.positional_embedding[:length],
-            "attn_mask": model.attn_mask[:length, :length],
-        }
-        return torch.func.functional_call(model, short, (None, tokens[:, :length]))[1]
+            return model.encode_text(tokens.to(device))
+        texts = [tuple(row[: row.argmax() + 1].tolist()) for row in tokens]
+        starts = list(dict.fromkeys(start for text in texts for start in _beginnings(text)))
+        place = {start: index for index, start in enumerate(starts)}
+        mask = torch.full((len(starts), len(starts)), -torch.inf)
+        for index, start in enumerate(starts):
+            mask[index, [place[earlier] for earlier in _beginnings(start)]] = 0
+        last, positions = torch.tensor([(s[-1], len(s) - 1) for s in starts], device=device).T
+        states = model.token_embedding(last) + model.positional_embedding[positions]
+        states = model.transformer(states[None], attn_mask=mask.to(device))[0]
+        ends, project = model.ln_final(states[[place[t] for t in texts]]), model.text_projection
+        if isinstance(project, Tensor):
+            return ends @ project
+        return project(ends) if project else ends
+
+
+def _beginnings(text: tuple[int, ...]) -> list[tuple[int, ...]]:
+    return [text[:end] for end in range(1, len(text) + 1)]
 
 
 def needs_download(source: Source) -> bool:

@@ -28,4 +28,5 @@ def group_in_host(
     features = features or Managed(load_extractor(roots=roots))
     groups = find_groups(pictures, features, settings, store, observe)
     reader = reader_beside(features, Managed, roots, store, observe) if suggest else None
+    del features  # so that the two networks are not in memory together
     return with_suggestions(groups, reader, store, observe) if reader else groups

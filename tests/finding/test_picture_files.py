@@ -95,7 +95,7 @@ def test_one_error_names_every_damaged_picture_and_the_work_is_kept(folder, stor
         path.write_bytes(content)
     decoded = counted(picture_files, "decode_pictures")
     find_groups(PictureFiles(folder, store), pixels, THREE, store)
-    assert sum(map(len, decoded)) <= 2 * 16  # the two batches that held them
+    assert sum(map(len, decoded)) <= 2 * 8  # the two batches that held them
 
 
 def test_a_link_to_nothing_is_named_as_a_damaged_picture(folder, store, pixels):

@@ -8,6 +8,8 @@ import open_clip
 import pytest
 import torch
 from huggingface_hub import constants
+from hypothesis import given
+from hypothesis import strategies as st
 from second_device import second_device
 
 from concept_discovery.backends.comfy.managed import Managed
@@ -51,6 +53,11 @@ def garments(unseen_set):
     return groups_of(
         InMemory(drawn.pictures), subject=one_hot(drawn.garments), look=one_hot(drawn.tints)
     )
+
+
+@pytest.fixture(scope="module")
+def demo_clip():
+    return load_extractor("open_clip/demo-clip", roots=[DEMO_CLIP.parent])
 
 
 @pytest.fixture
@@ -126,6 +133,15 @@ def test_naming_and_evaluating_encode_a_vocabulary_only_if_needed_and_only_once(
     assert [len(each) for each in texts] == [3]
 
 
+@given(
+    st.lists(st.lists(st.sampled_from(["a", "red", "bag", "ankle-boots"]), max_size=20), min_size=1)
+)
+def test_texts_that_begin_alike_are_encoded_as_open_clip_encodes_each_alone(demo_clip, sentences):
+    texts = [" ".join(words) for words in sentences]
+    expected = demo_clip.model.encode_text(demo_clip.tokenizer(texts), normalize=True)
+    torch.testing.assert_close(demo_clip.encode_texts(texts), expected)
+
+
 def test_an_extractor_that_reads_is_the_reader_and_a_plain_one_has_none(
     wanted, reader, pixels, counted
 ):
@@ -177,7 +193,10 @@ def test_openais_clip_is_open_clips_own_and_names_photos(monkeypatch, samples, s
         ours = reader_beside(NO_READER, Resident, [], store, unobserved)
     assert ours.network.name == name
     theirs = open_clip.create_model("ViT-B-32-quickgelu", "openai").eval()
-    picture, text = torch.linspace(0, 1, 3 * 224**2).view(3, 224, 224), ["a photo of a teapot"]
+    picture, text = (
+        torch.linspace(0, 1, 3 * 224**2).view(3, 224, 224),
+        ["a photo of a teapot", "a photo"],
+    )
     with torch.inference_mode():
         seen = theirs.encode_image(ours.network.prepared(picture[None]), normalize=True)
         torch.testing.assert_close(extract(ours, [picture]), seen)
