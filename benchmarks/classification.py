@@ -59,10 +59,8 @@ class Trial:
         self.concepts = word_concepts(demo, *self.garments)
 
     def discovered(self) -> ConceptSet:
-        settings, known = (
-            Settings(CLASSES, samples=0, ignore_colour=True),
-            list(self.pictures[self.known]),
-        )
+        settings = Settings(CLASSES, samples=0, ignore_colour=True)
+        known = list(self.pictures[self.known])
         return discover(self.backend, known, settings, lambda: self.dino).concepts
 
     def predictions(

@@ -1,10 +1,9 @@
-"""Resize coarse maps [K, h, w] of a picture, and fit them to its edges."""
-
-from collections.abc import Sequence
+"""Fit coarse maps [K, h, w] of a picture to its edges."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from .pictures import resized
 
 COARSE_AREA, FINE_AREA = 32**2, 128**2  # of the grids that smoothing reads and writes
 PLACES_AT_ONCE = 128  # so that their weights stay in the processor's cache
@@ -17,12 +16,6 @@ def _size_with_area(picture: Tensor, area: float) -> tuple[int, int]:
     return height, width
 
 
-def resized(planes: Tensor, size: Sequence[int]) -> Tensor:
-    """[C, h, w] at another size."""
-    shrinks = size[0] < planes.shape[1] or size[1] < planes.shape[2]
-    return F.interpolate(planes[None], tuple(size), mode="bilinear", antialias=shrinks)[0]
-
-
 def edge_aware(maps: Tensor, picture: Tensor, reach: float) -> Tensor:
     """A joint bilateral filter: each place takes the mean of near places of a like colour.
 
@@ -32,7 +25,7 @@ def edge_aware(maps: Tensor, picture: Tensor, reach: float) -> Tensor:
         return maps
     area = picture[0].numel()
     coarse, fine = (_size_with_area(picture, min(a, area)) for a in (COARSE_AREA, FINE_AREA))
-    variance, mean = torch.var_mean(resized(picture, coarse), (1, 2), correction=0)
+    variance, mean = torch.var_mean(resized(picture, *coarse), (1, 2), correction=0)
     spread = variance.sum().sqrt().clamp(min=1 / 255)
 
     def points(size: tuple[int, int]) -> Tensor:
@@ -41,10 +34,10 @@ def edge_aware(maps: Tensor, picture: Tensor, reach: float) -> Tensor:
             (torch.arange(count).to(picture) + 0.5) / count * side / area**0.5
             for count, side in zip(size, picture.shape[1:], strict=True)
         ]
-        colours = resized(picture, size).flatten(1).T - mean
+        colours = resized(picture, *size).flatten(1).T - mean
         return torch.cat([colours / spread, torch.cartesian_prod(*axes) / reach], dim=1)
 
-    sources, values = points(coarse), resized(maps, coarse).flatten(1).T
+    sources, values = points(coarse), resized(maps, *coarse).flatten(1).T
     # Of -|target - source|^2 / 2, the target's own square cancels in the softmax.
     bias, targets = sources.square().sum(1) / -2, points(fine).split(PLACES_AT_ONCE)
     rows = [torch.addmm(bias, few, sources.T).softmax(1) @ values for few in targets]

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.concepts.masks import reframed
-from ..kernels.heatmaps import resized
+from ..kernels.pictures import resized
 from .layout import (
     ACCENT,
     FAINT,
@@ -64,7 +64,7 @@ def _where(found: ConceptSet, number: int, index: int) -> Tensor:
     if found.masks is None:
         return picture
     central = reframed(found.masks[number, index, None], found.pictures[number].mask_aspect, 1)
-    mask = resized(central / 255, picture.shape[1:])
+    mask = resized(central / 255, *picture.shape[1:])
     return torch.lerp(torch.tensor(0.5), picture / 255, mask.clamp(min=OUTSIDE))
 
 

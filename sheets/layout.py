@@ -33,10 +33,8 @@ def within_tile(picture: Tensor) -> Tensor:
 
 def whole_tile(picture: Tensor) -> Image.Image:
     """A tile with white margins, where `tile` would crop."""
-    small, whole = (
-        Image.fromarray(to_bytes(within_tile(picture)).movedim(0, -1).numpy()),
-        blank(TILE, TILE),
-    )
+    small = Image.fromarray(to_bytes(within_tile(picture)).movedim(0, -1).numpy())
+    whole = blank(TILE, TILE)
     whole.paste(small, (0, TILE - small.height))
     return whole
 

@@ -16,8 +16,6 @@ from ..errors import UserError
 from ..rng import generator_for
 from ..workers import ALONE, Workers
 from .sequential_test import NO_ROLE, SequentialTest
-from .sequential_test import pooled as pooled
-from .sequential_test import solve_weights as solve_weights
 
 FIRST_ROUND = 3  # draws: the fewest whose spread says anything
 LATER_ROUNDS = 2  # testing after every draw would stop more often on a lucky run
@@ -155,32 +153,3 @@ def _solution(test: SequentialTest, prompts: int, exhaustive: bool) -> Solution:
         test.passes,
         of_all(test.signed_weights()) if exhaustive else torch.zeros(prompts),
     )
-
-
-def residual_grams(
-    denoiser: Denoiser,
-    latents: Tensor,
-    conditioning: Conditioning,
-    prompts: Tensor,
-    noise: Tensor,
-    levels: Tensor,
-) -> Tensor:
-    """G [N, D, C, C] for N latents, D draws shared by them all, and C prompts of each [N, C].
-
-    It is in float64 on the CPU. The residuals are nearly equal, and what counts is how they differ.
-    """
-    draws, each = len(levels), prompts.shape[1]
-    grams = []
-    pairs = torch.arange(len(latents) * draws)
-    for chunk in pairs.split(max(1, denoiser.backend.passes_at_once // each)):
-        picture, draw = chunk // draws, chunk % draws
-        noised = add_noise(denoiser.backend, latents[picture], noise[draw], levels[draw])
-        passes = noised[torch.arange(len(chunk)).repeat_interleave(each)]
-        scores = denoiser.predict(
-            passes.noisy, passes.sigma, conditioning, prompts[picture].flatten()
-        )
-        residuals = (scores - passes.noise).reshape(len(chunk), each, -1).cpu().double()
-        if not residuals.isfinite().all():
-            raise UserError(NOT_FINITE)
-        grams.append(residuals @ residuals.mT / residuals.shape[-1])
-    return torch.cat(grams).view(len(latents), draws, each, each)

@@ -29,13 +29,14 @@ class Noised:
     _latents: Tensor  # [B, C, H, W]
     _noise: Tensor  # [B, C, H, W]
     _sigma: Tensor  # [B]
-    sizes: Tensor | None  # [B, 6], as `Backend.predict_noise` takes them
+    sizes: Tensor  # [B, 6], as `Backend.predict_noise` takes them
     device: torch.device
 
     def __getitem__(self, rows: Tensor) -> "Noised":
         rows = rows.cpu()
-        sizes = None if self.sizes is None else self.sizes[rows]
-        return Noised(self._latents[rows], self._noise[rows], self._sigma[rows], sizes, self.device)
+        return Noised(
+            self._latents[rows], self._noise[rows], self._sigma[rows], self.sizes[rows], self.device
+        )
 
     @property
     def noise(self) -> Tensor:
@@ -55,11 +56,7 @@ def sigma_at(backend: Backend, levels: Tensor) -> Tensor:
     return nearest_sigmas(backend.sigmas, levels)
 
 
-def add_noise(
-    backend: Backend, latents: Sequence[Latent] | Tensor, noise: Tensor, levels: Tensor
-) -> Noised:
-    if isinstance(latents, Tensor):
-        return Noised(latents, noise, sigma_at(backend, levels), None, backend.device)
+def add_noise(backend: Backend, latents: Sequence[Latent], noise: Tensor, levels: Tensor) -> Noised:
     values = torch.stack([latent.values for latent in latents])
     sizes = torch.tensor([latent.bucket.sizes for latent in latents])
     return Noised(values, noise, sigma_at(backend, levels), sizes, backend.device)

@@ -17,7 +17,6 @@ from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.to_diffusers import to_diffusers
 from concept_discovery.formats.finished_runs import ResultFolder
-from concept_discovery.kernels.concepts.discovery import profiles, scoring
 from concept_discovery.kernels.concepts.discovery.settings import FAST, PAPER, Settings
 from concept_discovery.kernels.diffusion.backend import Sampling
 from concept_discovery.kernels.diffusion.denoiser import Denoiser, sigma_at
@@ -29,9 +28,6 @@ from concept_discovery.kernels.errors import UserError
 RANGES = [
     (PAPER.levels, 0.0, 1.0),
     (FAST.levels, 0.15, 0.95),
-    (scoring.LEVELS, 0.25, 0.85),
-    (profiles.SKETCHING.levels, 0.55, 0.9),
-    (profiles.LEVELS, 0.55, 0.85),
     (SCORING, 0.4, 0.9),
 ]
 SCHEDULES = {
