@@ -98,15 +98,13 @@ class GradientCheck:
     def _step(self, centre: Tensor, steep: Inputs) -> Inputs:
         """A random step, just long enough to move the output clear of its rounding.
 
-        A trained network ignores most directions. So half of the step is `steep`, the gradient
-        of a random sum of the outputs, and only the other half is even.
+        A trained network ignores most directions. So the largest input also moves along `steep`,
+        the gradient of a random sum of the outputs. A small one that did so could drown it out.
         """
-        sizes = {key: _rms(value) for key, value in self.inputs.items()}
-        slope = _rms(torch.cat([steep[key].flatten() * size for key, size in sizes.items()])) or 1
-        step = {
-            key: FIRST_STEP * size * (steep[key] * size / slope + self._random_like(steep[key]))
-            for key, size in sizes.items()
-        }
+        directions = {key: self._random_like(value) for key, value in self.inputs.items()}
+        largest = max(steep, key=lambda key: steep[key].numel())
+        directions[largest] += steep[largest] / (_rms(steep[largest]) or 1)
+        step = {key: FIRST_STEP * _rms(self.inputs[key]) * d for key, d in directions.items()}
         wanted = max(2 * torch.finfo(self.precision).eps, LEAST_CHANGE) * _rms(centre)
         change = max(_rms(self._output(step, 1) - centre), wanted / 2)
         return {key: each * wanted / change for key, each in step.items()}

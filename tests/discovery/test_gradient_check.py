@@ -146,6 +146,12 @@ def test_a_patch_that_silently_spoils_the_gradient_is_named_among_harmless_ones(
         check(backend)
 
 
+def test_sdxls_pooled_vector_does_not_drown_out_a_fault_in_its_cross_attention():
+    model, clip, vae = checkpoint_of("SDXL")
+    with pytest.raises(UserError, match=r"it is 0\.[4-7]\d times"):
+        check(ComfyBackend(patched(model, "set_model_attn2_output_patch", halving), clip, vae, 64))
+
+
 def test_a_wrong_gradient_stops_discovery_before_any_other_work(demo, run):
     model, stages = patched(demo.model, "set_model_attn2_patch", blind), []
     with pytest.raises(UserError, match="without the patch blind"):
