@@ -5,14 +5,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
+import comfy.model_management
 import comfy.sd
 import torch
 
 from ...backends.comfy.diffusion import ComfyBackend
 from ...demo.families import CONFIGS, random_checkpoint
 from ...demo.model import Checkpoint
-from .._precision import usable
+from .._precision import DTYPES, usable
 from .._timing import clock
+
+
+def gradient_checks(checkpoint: Checkpoint, resolution: int) -> Iterator[str]:
+    """Discovery's own check, in each precision."""
+    for name, dtype in DTYPES.items():
+        model = checkpoint.model.clone()
+        if dtype != model.model_dtype():
+            model.set_model_compute_dtype(dtype)
+        backend = ComfyBackend(*checkpoint._replace(model=model), resolution)
+        with backend.loaded(gradients=True), usable(dtype):
+            checked = backend.check_gradient()
+        comfy.model_management.unload_all_models()
+        yield f"The gradient in {name}: {checked}"
 
 
 def measurements(checkpoint: Checkpoint, resolution: int, rounds: int) -> Iterator[str]:
@@ -29,8 +43,9 @@ def measurements(checkpoint: Checkpoint, resolution: int, rounds: int) -> Iterat
                 f"As on a {card} GiB card, {method}: {peak / 2**30:.2f} GiB, where "
                 f"{planned / 2**30:.2f} was planned for {plan}"
             )
-    if backend.family != "SD1":  # what follows keeps every activation
+    if backend.family != "SD1":  # what follows would not fit on a small card
         return
+    yield from gradient_checks(checkpoint, resolution)
     for name, contender in {"Our step": step_speed.ours, "A bare pass": step_speed.bare}.items():
         times = []
         with contender(backend, 2) as (step, pictures), usable(backend.compute_dtype):

@@ -24,7 +24,14 @@ def test_every_stage_runs_and_the_stored_report_is_the_printed_one(tmp_path):
     assert done.stdout.startswith(report)
     assert [path.name for path in tmp_path.iterdir()] == ["report.txt"]
     assert len(re.findall(r"Discovery, 1 steps and \d+ passes: [\d.]+ s, [\d.]+ GiB", report)) == 2
-    for figure in ("was planned", "s a picture", "from fp32", "1 passed", "AND latents"):
+    for figure in (
+        "was planned",
+        "in bf16: ",
+        "s a picture",
+        "from fp32",
+        "1 passed",
+        "AND latents",
+    ):
         assert figure in report
     half_against_full = re.search(r"losses differ from those above by (\S+)", report)[1]
     assert 0 < float(half_against_full) < 0.1
