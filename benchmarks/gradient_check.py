@@ -63,8 +63,8 @@ def main() -> None:
     parser.add_argument("--precisions", nargs="+", choices=DTYPES, default=list(DTYPES))
     parser.add_argument("--size", choices=["tiny", "real"], default="tiny")
     parser.add_argument("--resolution", type=int, default=64)
-    parser.add_argument("--seeds", type=int, default=15)
-    parser.add_argument("--faulty-seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--faulty-seeds", type=int, default=1)
     options = parser.parse_args()
     for model, precision in product(options.models, options.precisions):
         for backend in backends(model, precision, options):

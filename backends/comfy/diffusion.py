@@ -111,7 +111,8 @@ class ComfyBackend(StableDiffusion):
         return removable(self)
 
     def other_patches(self) -> list[str]:
-        return [*built_in(self.model), *built_in(self.clip.patcher), *super().other_patches()]
+        own = dict.fromkeys([*built_in(self.model), *built_in(self.clip.patcher)])
+        return [*own, *super().other_patches()]
 
     def _fingerprint(self, *settings: object) -> str:
         parts = chain(settings, ingredients(self.model, self.clip, self.vae))
