@@ -76,7 +76,7 @@ def test_editing_and_renaming_cost_no_training_and_leave_saved_files_alone(comfy
 
 
 def test_cards_appear_during_training_and_go_after_a_cancel(comfy, server):
-    show(comfy, "discover_objects", DiscoverConcepts=1)
+    show(comfy, "discover_objects", DiscoverConcepts=1, ConceptANDComposer="<c1>")
     job = comfy.queue(quickly(DiscoverConcepts={"steps": 10_000}))
     try:
         expect(status(comfy)).to_contain_text("Training")
