@@ -46,7 +46,7 @@ def model_stages(family: str, resolution: int, folder: Path, small: bool) -> dic
     file, name = folder / f"{family}.safetensors", f"{family} at {resolution} px"
     options = [family, file, "--resolution", resolution, *(["--small"] if small else [])]
     precisions = ("bf16",) if small else ("fp32", "bf16") if family == "SD1" else ()
-    check = PagingCheck(file, resolution, 1 if small else 10, precisions)
+    check = PagingCheck(file, resolution, 1 if small else 10, precisions, trains_demo=small)
     steps = partial(python, "-m", "concept_discovery.benchmarks", "card_check.steps", *options)
     return {
         f"{name}: single steps": steps,

@@ -39,6 +39,7 @@ class PagingCheck:
     resolution: int
     steps: int
     precisions: tuple[str, ...]  # to compare with the host's own choice
+    trains_demo: bool  # as a loadable file has a whole CLIP-L, which is slow to train on a CPU
     results: dict[bool, dict[str, Tensor]] = field(default_factory=dict)  # by `switched_off`
 
     def run(self, switched_off: bool) -> Iterator[str]:
@@ -99,6 +100,8 @@ class PagingCheck:
             "pixels": node("ConceptFeatures", extractor="pixels"),
             "report": node("PreviewAny", source=["discover", 2]),
         }
+        if self.trains_demo:
+            graph["checkpoint"] = node("ConceptDemoCheckpoint")
         if precision:
             graph["cast"] = node("ModelComputeDtype", model=MODEL["model"], dtype=precision)
             inputs["model"] = ["cast", 0]
