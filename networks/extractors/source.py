@@ -21,10 +21,11 @@ def cached(repository: str, file: str) -> Path | None:
 
 def check_connection(repository: str, file: str) -> None:
     """Ask the hub once. Without a connection, a download would try again for minutes."""
-    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+    from huggingface_hub.utils import EntryNotFoundError
 
     if repository:
-        with suppress(errors.EntryNotFoundError):  # it may be published in another format
+        with suppress(EntryNotFoundError):  # it may be published in another format
             url = hf_hub_url(repository, file)
             get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
 

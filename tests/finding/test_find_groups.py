@@ -108,6 +108,17 @@ def test_the_command_writes_what_the_api_finds_and_replaces_nothing(folder, tmp_
 
 
 @pytest.mark.parametrize(
+    ("find", "roles"),
+    [("looks", {"look"}), ("subjects and looks", {"subject", "look"}), ("parts", {"part"})],
+)
+def test_the_node_finds_looks_and_parts_too(server, find, roles):
+    outputs = server.run(graph("open_clip/demo-clip", folder="garments", find=find, num_groups=4))
+    groups = report(outputs)["groups"]
+    assert {group["role"] for group in groups} == roles
+    assert all(group["pictures"] and group["suggestions"] for group in groups)
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         (["--num-groups", "-1"], "0 or more"),
