@@ -234,7 +234,7 @@ def test_the_check_and_the_trials_take_under_2_percent_of_the_shortest_default_r
     with backend.denoiser.register_forward_hook(count), backend.loaded(gradients=True):
         checked = backend.check_gradient()
     assert passes == {"forward": checked.forward + 1, "backward": checked.backward + 1}
-    one_concept = FAST.least_steps * FAST.pictures
+    one_concept = FAST.least_steps * FAST.batch_size
     assert cost(passes) < 0.02 * cost({"forward": one_concept, "backward": one_concept})
 
 
