@@ -21,6 +21,8 @@ from ..kernels.concepts.classification.classifier import Classifier, Named
 from ..kernels.concepts.classification.predictions import Prediction
 from ..kernels.concepts.classification.probe import check_probe, subfolder
 from ..kernels.concepts.classification.settings import HELP, ClassifierSettings
+from ..kernels.diffusion.backend import Backend
+from ..kernels.diffusion.buckets import nearest_bucket
 from ..kernels.errors import UserError
 from ..sheets.labels import label_sheet
 from .model import add_model_options, find_place, load_backend
@@ -91,7 +93,7 @@ def _sort(
     classifier: Classifier, paths: Mapping[str, Path], folder: Path, options: argparse.Namespace
 ) -> list[Prediction]:
     """Write each picture's row, and its copy, as soon as it has a prediction."""
-    pictures = _readable(paths, max(MAX_SIZE, 2 * classifier.backend.resolution))
+    pictures = _readable(paths, classifier.backend)
     predictions, copies = [], LabelFolders(folder)
     with label_table(folder, classifier.concepts.names, options.decimal_comma) as table:
         for prediction in classifier.predictions(pictures):
@@ -104,11 +106,14 @@ def _sort(
     return predictions
 
 
-def _readable(paths: Mapping[str, Path], max_size: int) -> Iterator[Named]:
+def _readable(paths: Mapping[str, Path], backend: Backend) -> Iterator[Named]:
     """A broken file is reported at once, but does not cost the hours spent on the others."""
     for name, path in paths.items():
         try:
-            yield Named(name, read_pictures([path], max_size)[0], stored_size(path))
+            size = stored_size(path)
+            bucket = nearest_bucket(size, backend.resolution, backend.side_multiple)
+            max_size = max(MAX_SIZE, 2 * backend.resolution, *bucket)
+            yield Named(name, read_pictures([path], max_size)[0], size)
         except UserError as error:
             print(f"\n{error}", file=sys.stderr)
 
