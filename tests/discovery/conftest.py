@@ -2,6 +2,7 @@ import pytest
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.resident import Resident
+from concept_discovery.demo.garments import GARMENTS
 from concept_discovery.demo.host import PACK
 from concept_discovery.formats.picture_folders import list_pictures
 from concept_discovery.formats.pictures import read_pictures
@@ -27,3 +28,16 @@ def run(demo, pictures):
         return discover(backend or ComfyBackend(*demo), pictures, Settings(**settings), **options)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def two_kinds(unseen_set):
+    """Four pairs of trousers and four bags, and which each is."""
+    data = unseen_set(["trousers", "bag"], 4, seed=0)
+    return list(data.pictures), (data.garments == GARMENTS.index("bag")).long()
+
+
+@pytest.fixture(scope="session")
+def train(run):
+    """One step on given groups."""
+    return lambda groups, **options: run(pictures=None, groups=groups, **{"steps": 1} | options)

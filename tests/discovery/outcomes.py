@@ -1,7 +1,12 @@
-"""Comparing and cutting short runs of discovery."""
+"""Setting up, comparing and cutting short runs of discovery."""
+
+from dataclasses import replace
 
 import comfy.model_management
 import torch
+
+from concept_discovery.kernels.grouping.by_hand import confirmed_groups
+from concept_discovery.kernels.pictures import InMemory
 
 CANCEL = comfy.model_management.InterruptProcessingException
 
@@ -19,3 +24,12 @@ def raise_at(step, error=CANCEL, stage="Training"):
             raise error
 
     return observe
+
+
+def grouped(pictures, labels, doubtful=(), suggestions=()):
+    """Subjects by their labels, of which -1 is a stray. All get the same suggestions."""
+    members = torch.as_tensor(labels)[:, None] == torch.arange(int(max(labels)) + 1)
+    groups = confirmed_groups(InMemory(pictures), members)
+    asked = torch.isin(torch.arange(len(labels)), torch.tensor(doubtful).long())
+    suggested = tuple(replace(group, suggestions=suggestions) for group in groups.groups)
+    return replace(groups, groups=suggested, doubtful=asked, confirmed=~asked)

@@ -85,6 +85,16 @@ def test_the_commands_result_is_the_nodes_and_loads_there(alone, checkpoint, run
     assert_same(loaded, in_host.concepts, tolerance=5e-4)
 
 
+def test_it_trains_on_the_groups_of_a_corrected_report(folder, tmp_path, capsys):
+    assert main(["group", str(folder / "photos"), "--num-groups", "1", "--features", "pixels"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    report["groups"][0] |= {"name": "coat", "pictures": report["groups"][0]["pictures"][1:]}
+    (path := tmp_path / "report.json").write_text(json.dumps(report))
+    assert main(arguments(folder, tmp_path, "--groups", str(path), "--max-size", "64")) == 0
+    found = load_concepts(tmp_path / "photos")
+    assert (found.names, found.weights.tolist()) == (["coat"], [[0], [1], [1]])
+
+
 def test_after_a_kill_the_same_command_goes_on_to_the_same_result(folder, alone, tmp_path):
     command = arguments(folder, tmp_path)
     killed = subprocess.run([sys.executable, "-P", "-c", KILLED_IN_THE_THIRD_STEP, *command])

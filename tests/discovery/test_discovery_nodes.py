@@ -98,7 +98,7 @@ def test_an_api_client_lists_downloads_and_loads_what_was_saved(server):
     assert load(server.download(files[0]))["emb_params"].equal(stored.concepts[0].vectors["l"])
     assert (report["concepts"], report["pictures"][0]) == (["c1", "c2", "c3"], "01.png")
     assert report["weights"] == stored.weights.tolist()
-    assert report["evaluations"]["backward"] == 3 * 3 * 2
+    assert report["evaluations"]["backward"] == 3 * 3 * 2 + 2  # and the gradient check
     assert {"api_set/api_set_c1"} <= set(server.get("/embeddings").json())
     assert "api_set/api_set" not in server.get("/embeddings").json()
 

@@ -16,7 +16,7 @@ from ...workers import ALONE, Workers
 from ..concept import ConceptSet
 from .dataset import encode_dataset
 from .initialise import initialise
-from .keeping import Keeper, Results, Snapshots, training_key
+from .keeping import Keeper, ResultStore, Snapshots, training_key
 from .loop import TrainingLoop
 from .origins import Features, Grouper, group_plainly, origin_of
 from .result import Discovery, concept_set
@@ -37,7 +37,7 @@ def discover(
     start: ConceptSet | None = None,
     grouper: Grouper = group_plainly,
     snapshots: Snapshots | None = None,
-    results: Results | None = None,
+    results: ResultStore | None = None,
     workers: Workers = ALONE,
     observe: Observer = unobserved,
 ) -> Discovery:

@@ -22,7 +22,7 @@ class Snapshots(Protocol):
     def remove(self, key: str) -> None: ...
 
 
-class Results(Protocol):
+class ResultStore(Protocol):
     """Where finished runs are kept."""
 
     def load(self, key: str) -> Discovery | None: ...
@@ -46,7 +46,7 @@ class Keeper:
 
     key: str
     snapshots: Snapshots | None
-    results: Results | None
+    results: ResultStore | None
     workers: Workers
 
     def load_snapshot(self) -> State:

@@ -178,9 +178,10 @@ def origin_of(
     """From `discover`'s arguments, refusing those that cannot work. Groups bring their pictures."""
     if groups is not None:
         pictures = groups.pictures
-    elif pictures is None or not hasattr(pictures, "read"):
-        pictures = InMemory(cast(Sequence[Tensor], () if pictures is None else pictures), names)
-    pictures = cast(Pictures, pictures)
+    elif pictures is None:
+        pictures = InMemory([])
+    elif isinstance(pictures, Sequence | Tensor):
+        pictures = InMemory(list(pictures), names)
     PICTURES.check(len(pictures), "The set")
     if not len(pictures):
         raise UserError("There are no pictures. Add some, or give their groups.")
