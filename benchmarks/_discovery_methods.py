@@ -16,8 +16,9 @@ from ..kernels.concepts.discovery.keeping import Snapshots
 from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.diffusion.backend import Backend
-from ..kernels.features import Extractor, Loadable, extract
+from ..kernels.features import Extractor, Loadable
 from ..kernels.grouping.by_hand import confirmed_groups
+from ..kernels.grouping.features import NO_STORE, Describer, stacked
 from ..kernels.pictures import InMemory
 from ..networks.extractors import load_extractor
 from ._garment_sets import CLASSES
@@ -30,7 +31,8 @@ def dinov2() -> Loadable[Extractor]:
 
 def subject_features(data: Garments) -> Tensor:
     """The very features that ours starts from."""
-    return extract(dinov2(), list(data.pictures), method=dinov2().network.subject)
+    describer = Describer(dinov2(), NO_STORE, in_grey=True)
+    return stacked(describer.describe(InMemory(list(data.pictures)), ["subject"]), "subject")
 
 
 def k_means(points: Tensor, seed: int) -> Tensor:

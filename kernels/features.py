@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .concepts.concept import Role
@@ -40,10 +39,6 @@ class Extractor(torch.nn.Module):
         """The central square at the network's size and on its scale."""
         mean, std = torch.tensor([self.mean, self.std], device=pictures.device)[:, :, None, None]
         return (square(pictures, self.size) - mean) / std
-
-    def subject(self, pictures: Tensor) -> Tensor:
-        """Points [B, F] that lie close for pictures of one thing, in whatever colour or light."""
-        return F.normalize(self(colourless(pictures)))
 
     def patches(self, pictures: Tensor, depth: float = 1.0) -> Tensor:
         """What each place in the central square shows, [B, C, h, w], that far into the network."""
@@ -89,12 +84,6 @@ class Loadable(Protocol[Network]):
 
     def loaded(self) -> AbstractContextManager[Network]:
         """The network on `device`, frozen, and ready to pass gradients to its input."""
-
-
-def colourless(pictures: Tensor) -> Tensor:
-    """[B, 3, H, W] in grey, with the brightest pixel of each picture white."""
-    grey = pictures.mean(1, keepdim=True)
-    return (grey / grey.amax((2, 3), keepdim=True).clamp(min=1e-3)).expand_as(pictures)
 
 
 def as_map(tokens: Tensor) -> Tensor:

@@ -22,15 +22,23 @@ def miniature(picture: Tensor) -> Tensor:
     return to_bytes(resized(picture, SIDE, SIDE))
 
 
-def find_duplicates(miniatures: Tensor, points: Tensor) -> dict[int, int]:
-    """Each near-duplicate's original, which is the first of them and no duplicate itself."""
+def find_duplicates(
+    miniatures: Tensor, points: Tensor, looks: Tensor | None = None
+) -> dict[int, int]:
+    """Each near-duplicate's original, which is the first of them and no duplicate itself.
+
+    A miniature shows no grain or blur. Where those count, the statistics of the `looks` [N, F]
+    have to agree as well.
+    """
     originals, tried = torch.arange(len(points)), set[tuple[int, int]]()
     # Many copies of one picture hide its other copies, so those that are left are searched again.
     while pairs := sorted(_neighbours(points, originals.unique()) - tried):
         tried.update(pairs)
         for chunk in torch.tensor(pairs).split(AT_ONCE):
-            alike = mismatch(*(miniatures[chunk.T] / 255)) <= TOLERANCE
-            for first, second in chunk[alike].tolist():
+            unlike = mismatch(*(miniatures[chunk.T] / 255))
+            if looks is not None:
+                unlike += looks[chunk].diff(dim=1).norm(dim=2)[:, 0]
+            for first, second in chunk[unlike <= TOLERANCE].tolist():
                 if originals[first] == first and originals[second] == second:
                     originals[originals == second] = first
     return {copy: first for copy, first in enumerate(originals.tolist()) if copy != first}

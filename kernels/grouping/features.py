@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..features import Extractor, Loadable, checked, colourless
+from ..features import Extractor, Loadable, checked
 from ..hashing import digest
-from ..pictures import THUMBNAIL_SIZE, InMemory, Pictures, resized, thumbnail, to_bytes
+from ..pictures import LEVEL, THUMBNAIL_SIZE, InMemory, Pictures, resized, thumbnail, to_bytes
 from ..progress import Observer, Progress, unobserved
 from ..reading import in_batches
 from . import looks
@@ -110,7 +110,9 @@ class Describer:
             case "scene":
                 return [to_bytes(_within(picture, size)) for picture in batch]
             case "subject":
-                points = checked(extractor(colourless(whole) if self.in_grey else whole), extractor)
+                points = checked(
+                    extractor(_colourless(whole) if self.in_grey else whole), extractor
+                )
                 return F.normalize(points) if extractor.learned else points
             case "statistics":
                 return looks.statistics(whole).cpu()
@@ -122,6 +124,12 @@ class Describer:
 
 def stacked(entries: Sequence[Entry], kind: Kind) -> Tensor:
     return torch.stack([entry[kind] for entry in entries])
+
+
+def _colourless(pictures: Tensor) -> Tensor:
+    """[B, 3, H, W] in grey, with the brightest pixel of each picture white."""
+    grey = pictures.mean(1, keepdim=True)
+    return (grey / grey.amax((2, 3), keepdim=True).clamp(min=LEVEL)).expand_as(pictures)
 
 
 def _own(row: Tensor) -> Tensor:

@@ -43,8 +43,7 @@ def _wholes(
 ) -> Groups:
     kinds = [kind for role in settings.roles for kind in KINDS[role]]
     entries = describer.describe(pictures, [*SMALL, *kinds], observe)
-    # Where looks count, the same photo under a filter is another picture.
-    ungrouped, counts_as = _ungrouped(pictures, entries, points_of(entries, settings.roles[-1]))
+    ungrouped, counts_as = _ungrouped(pictures, entries, points_of(entries, settings.roles[0]))
     originals, rows = counts_as.unique(return_inverse=True)
     found = assign_wholes([entries[index] for index in originals], describer.blank(kinds), settings)
     roles = [role for role, own in zip(settings.roles, found, strict=True) for _ in own.soft.T]
@@ -79,7 +78,8 @@ def _ungrouped(
     pictures: Pictures, entries: Sequence[Entry], points: Tensor
 ) -> tuple[Groups, Tensor]:
     """The pictures and their near-duplicates, and the picture [N] that each one counts as."""
-    count, duplicates = len(entries), find_duplicates(stacked(entries, "miniature"), points)
+    looks = stacked(entries, "statistics") if "statistics" in entries[0] else None
+    count, duplicates = len(entries), find_duplicates(stacked(entries, "miniature"), points, looks)
     ungrouped = Groups(
         groups=(),
         sources=tuple(map(Source, pictures.names, (entry["thumbnail"] for entry in entries))),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..rng import generator_for
 from .clusters import Clustering
-from .neighbours import squared_distances, to_nearest
+from .neighbours import NEIGHBOURS, squared_distances, to_nearest
 from .outliers import outliers
 
 SAMPLE = 600  # points are clustered, and others join the nearest group; two for the most groups
@@ -46,6 +46,7 @@ class FeatureSpace:
         same = squared <= rounding
         first = ~same[sample].tril(-1).any(1)  # equal points cannot be in different groups
         self._sample, self._same = sample[first], same[:, first]  # [M] and [N, M]
+        self._all_recur = bool((self._same[rows].sum(0) > 1).all())
         self._squared = squared[:, first].masked_fill_(self._same, 0)
         self._to_blank = None if blank is None else squared_distances(points, blank[None])[:, 0]
         self._clusterings: dict[bytes, Clustering] = {}
@@ -61,6 +62,8 @@ class FeatureSpace:
 
     def assign(self, count: int = 0) -> Assignment:
         """0 chooses the number. Strays are left out of the whole set, and then of its groups."""
+        if not count and self.different < 2 * NEIGHBOURS and self._all_recur:
+            count = self.different  # a few things that are always the same, as sprites are
         labels = self._as_one()
         for _ in ("set", "groups"):
             kept = self._without_strays(labels, count)

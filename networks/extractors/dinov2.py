@@ -2,16 +2,13 @@
 
 from pathlib import Path
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ...kernels.features import Extractor, as_map, colourless
+from ...kernels.features import Extractor, as_map
 from .source import Source
 
 REPOSITORY = "facebook/dinov2-small"
 ARCHITECTURE = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518, "patch_size": 14}
-LAYOUT_DEPTH, LAYOUT_CELLS = 0.75, 4
 
 
 class Dinov2(Extractor):
@@ -42,21 +39,10 @@ class Dinov2(Extractor):
     def forward(self, pictures: Tensor) -> Tensor:
         return self.model(self.prepared(pictures)).pooler_output
 
-    def subject(self, pictures: Tensor) -> Tensor:
-        """The class token, and the layout, which tells near kinds apart, as a coat from a shirt."""
-        middle, last = self._tokens(colourless(pictures), LAYOUT_DEPTH, 1.0)
-        cells = F.adaptive_avg_pool2d(as_map(middle), LAYOUT_CELLS)
-        layout = (cells - cells.mean((2, 3), keepdim=True)).flatten(1)
-        return torch.cat([F.normalize(last[:, 0]), F.normalize(layout)], dim=1)
-
     def patches(self, pictures: Tensor, depth: float = 1.0) -> Tensor:
-        return as_map(*self._tokens(pictures, depth))
-
-    def _tokens(self, pictures: Tensor, *depths: float) -> list[Tensor]:
-        """The normalised tokens [B, T, C] at each depth. The pass ends at the deepest."""
-        layers = self.model.encoder.layer
-        states = [self.model.embeddings(self.prepared(pictures))]
-        for layer in layers[: round(max(depths) * len(layers))]:
-            output = layer(states[-1])
-            states.append(output[0] if isinstance(output, tuple) else output)  # by its version
-        return [self.model.layernorm(states[round(depth * len(layers))]) for depth in depths]
+        """Normalised as the last layer is. The pass ends at that depth."""
+        layers, tokens = self.model.encoder.layer, self.model.embeddings(self.prepared(pictures))
+        for layer in layers[: round(depth * len(layers))]:
+            output = layer(tokens)
+            tokens = output[0] if isinstance(output, tuple) else output  # by its version
+        return as_map(self.model.layernorm(tokens))

@@ -7,12 +7,9 @@ from ...kernels.features import Extractor
 
 
 class Plain(Extractor):
-    """What it measures is what the user asked for, so it is left in colour and to scale."""
+    """What it measures is what the user asked for, so it is left to scale."""
 
     learned = False
-
-    def subject(self, pictures: Tensor) -> Tensor:
-        return self(pictures)
 
 
 class Pixels(Plain):

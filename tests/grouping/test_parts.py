@@ -1,12 +1,22 @@
 import pytest
 import torch
+import torch.nn.functional as F
 
 from concept_discovery.benchmarks._composites import on_backgrounds
 from concept_discovery.benchmarks._grouped import matched_iou
 from concept_discovery.benchmarks._photos import photos
 from concept_discovery.demo.scenes import scenes
-from concept_discovery.kernels.concepts.grouping import find_parts, parts
 from concept_discovery.kernels.errors import UserError
+from concept_discovery.kernels.grouping import GroupSettings, find_groups, parts
+from concept_discovery.kernels.pictures import InMemory
+
+
+def find_parts(features, pictures, count, ignore_colour=False):
+    settings = GroupSettings(count, "parts", ignore_colour=ignore_colour)
+    found = find_groups(InMemory(pictures), features, settings)
+    assert found.members.equal(found.masks.flatten(2).any(2).bool())
+    torch.testing.assert_close(found.soft_assignment.sum(1), torch.ones(len(pictures)))
+    return found.masks / 255
 
 
 def blocks(backdrop, count=6):
@@ -24,8 +34,7 @@ def blocks(backdrop, count=6):
 @pytest.mark.parametrize("backdrop", [(0.0, 0.0, 0.0), (1.0, 1.0, 1.0), (0.3, 0.7, 0.2)])
 def test_parts_are_found_on_any_plain_backdrop_and_are_empty_where_absent(pixels, backdrop):
     pictures, truth = blocks(backdrop)
-    masks, typicality, _ = find_parts(pixels, pictures, 2)
-    assert (typicality > 0).equal(masks.any((2, 3)).bool())
+    masks = find_parts(pixels, pictures, 2)
     assert matched_iou(masks, truth) > 0.9
     assert masks.any((2, 3)).sum(1).tolist() == [2, 1] * 3
     assert masks.sum(1).max() == 1
@@ -34,16 +43,19 @@ def test_parts_are_found_on_any_plain_backdrop_and_are_empty_where_absent(pixels
 def test_the_number_of_parts_is_chosen_across_chunks_and_repeats_exactly(pixels, monkeypatch):
     pictures, truth = blocks((0.5, 0.5, 0.5))
     monkeypatch.setattr(parts, "SCENES_AT_ONCE", 4)
-    masks = find_parts(pixels, pictures, 0).masks
+    masks = find_parts(pixels, pictures, 0)
     assert masks.shape == (6, 2, 64, 64)
     assert matched_iou(masks, truth) > 0.9
-    assert torch.equal(find_parts(pixels, pictures, 0).masks, masks)
+    assert torch.equal(find_parts(pixels, pictures, 0), masks)
 
 
-def test_masks_lie_over_the_central_square(pixels):
+def test_masks_lie_over_the_whole_picture_and_parts_keep_their_shape(pixels):
     pictures, truth = blocks((1.0, 1.0, 1.0))
-    wide = [torch.nn.functional.pad(picture, (30, 30), value=1) for picture in pictures]
-    assert matched_iou(find_parts(pixels, wide, 2).masks, truth) > 0.9
+    margins = [(64, 0) if n < 3 else (0, 0, 0, 64) for n in range(6)]  # to the right, or on top
+    pictures = [F.pad(each, own, value=1) for each, own in zip(pictures, margins, strict=True)]
+    truth = [F.pad(each, own).float() for each, own in zip(truth, margins, strict=True)]
+    truth = torch.stack([F.adaptive_avg_pool2d(each, 64) for each in truth]) > 0.5
+    assert matched_iou(find_parts(pixels, pictures, 2), truth) > 0.9
 
 
 @pytest.mark.usefixtures("unseen_set")
@@ -53,7 +65,7 @@ def test_garments_in_scenes_get_their_own_masks(request, dinov2, painted):
     if painted:
         request.getfixturevalue("samples")
         made = on_backgrounds(made, photos("paintings")["van_gogh"], seed=0)
-    assert matched_iou(find_parts(dinov2, list(made.pictures), 3).masks, made.truth) > 0.6
+    assert matched_iou(find_parts(dinov2, list(made.pictures), 3, True), made.truth) > 0.6
 
 
 @pytest.mark.parametrize(

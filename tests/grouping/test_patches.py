@@ -12,8 +12,10 @@ from concept_discovery.backends.comfy.clip_vision import managed_vision
 from concept_discovery.backends.resident import Resident
 from concept_discovery.demo.families import randomise
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
-from concept_discovery.kernels.concepts.grouping import group_pictures
 from concept_discovery.kernels.features import as_map, extract
+from concept_discovery.kernels.grouping import GroupSettings, find_groups
+from concept_discovery.kernels.grouping.features import NO_STORE, Describer
+from concept_discovery.kernels.pictures import InMemory
 from concept_discovery.networks.extractors import load_extractor
 
 PICTURES = torch.rand(3, 3, 56, 56, generator=torch.Generator().manual_seed(0))
@@ -28,11 +30,24 @@ def test_dinov2_patches_are_the_hidden_states_of_transformers(dinov2):
         torch.testing.assert_close(ours.patches(PICTURES[:1], depth).flatten(2).mT, tokens[:, 1:])
 
 
-def test_a_subject_is_the_same_in_any_tint_and_light(dinov2):
+def subjects(features, pictures, in_grey=False):
+    entries = Describer(features, NO_STORE, in_grey).describe(InMemory(pictures), ["subject"])
+    return [entry["subject"] for entry in entries]
+
+
+@torch.no_grad()
+def test_a_subject_is_the_class_token_of_the_whole_picture_in_colour(dinov2):
+    tall = PICTURES[0, :, :, :20]
+    squashed = torch.nn.functional.interpolate(tall[None], 224, mode="bilinear")
+    token = dinov2.network.model(dinov2.network.prepared(squashed)).last_hidden_state[0, 0]
+    torch.testing.assert_close(subjects(dinov2, [tall])[0], token / token.norm())
+
+
+def test_with_colour_ignored_a_subject_is_the_same_in_any_tint_and_light(dinov2):
     grey = PICTURES[0, :1].expand(3, -1, -1)
     dim_red = grey * torch.tensor([0.6, 0.1, 0.1])[:, None, None]
-    first, second = extract(dinov2, [grey, dim_red], method=dinov2.network.subject)
-    torch.testing.assert_close(first, second)
+    torch.testing.assert_close(*subjects(dinov2, [grey, dim_red], in_grey=True))
+    assert torch.dot(*subjects(dinov2, [grey, dim_red])) < 0.95
 
 
 def test_class_and_register_tokens_are_left_out_of_a_map():
@@ -52,8 +67,8 @@ def test_every_kind_of_extractor_groups_subjects_and_looks(tmp_path, name):
     features = Resident(load_extractor(name, weights=weights, roots=[DEMO_CLIP.parent]))
     ramp = torch.linspace(0, 1, 56).expand(3, 56, 56)
     pictures = [0.98 * ramp + 0.02 * PICTURES[1], PICTURES[0], ramp]
-    for found in group_pictures(features, pictures, ["subject", "look"], 4, looks=2):
-        assert found.groups.tolist() == [0, 1, 0]
+    found = find_groups(InMemory(pictures), features, GroupSettings(4, "subjects and looks", 2))
+    assert found.members.int().tolist() == [[1, 0, 1, 0], [0, 1, 0, 1], [1, 0, 1, 0]]
     maps = extract(features, pictures, method=features.network.patches)
     assert maps.shape[2] == maps.shape[3] > 2
 

@@ -1,0 +1,124 @@
+"""Grouping on made-up points, whose classes are beyond doubt."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.cluster import SpectralClustering
+
+from concept_discovery.benchmarks._grouped import rightly_grouped
+from concept_discovery.kernels.grouping import space as spaces
+from concept_discovery.kernels.grouping.clusters import Clustering
+from concept_discovery.kernels.grouping.neighbours import squared_distances
+from concept_discovery.kernels.grouping.space import FeatureSpace
+from concept_discovery.kernels.grouping.wholes import share_out
+
+
+def clouds(*sizes, spread=0.7, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    classes = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    centres = torch.randn(len(sizes), 200, generator=generator)
+    return centres[classes] + spread * torch.randn(len(classes), 200, generator=generator), classes
+
+
+BLANK = clouds(1, seed=9)[0][0]  # like none of them
+
+
+@pytest.mark.parametrize("sizes", [(5,) * 5, (40, 6, 3, 2), (2, 2, 1, 1, 1), (1,) * 5, (60, 60)])
+def test_groups_of_any_sizes_are_found(sizes):
+    points, classes = clouds(*sizes)
+    assert torch.equal(FeatureSpace(points, BLANK).assign(len(sizes)).labels, classes)
+
+
+@pytest.mark.parametrize("sizes", [(12,), (4, 4), (3,) * 6, (5,) * 8, (12, 6, 4), (30,) * 4])
+def test_the_number_of_groups_is_chosen_and_clear_groups_leave_no_doubt(sizes):
+    points, classes = clouds(*sizes)
+    found = FeatureSpace(points, BLANK).assign()
+    assert torch.equal(found.labels, classes)
+    assert not found.doubtful.any()
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_strays_get_no_group_and_join_none(count):
+    points, classes = clouds(6, 6, 6, 1, 1)
+    found = FeatureSpace(points, BLANK).assign(count)
+    assert torch.equal(found.labels, classes.where(classes < 3, -1))
+    assert found.soft[:-2].amax(1).min() > 0.95 > found.soft[-2:].max()
+    assert not found.doubtful.any()
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_tight_group_around_the_empty_picture_is_no_group(count):
+    points, classes = clouds(6, 6, 8)
+    junk = FeatureSpace(points[:-1], blank=points[-1]).assign(count)
+    assert torch.equal(junk.labels, classes.where(classes < 2, -1)[:-1])
+    assert torch.equal(FeatureSpace(points, BLANK).assign().labels, classes)
+
+
+def test_copies_of_a_point_make_no_group_and_change_no_other():
+    points, classes = clouds(5, 5, 5)
+    found = FeatureSpace(torch.cat([points, points[:1].expand(9, -1)]), BLANK).assign()
+    assert found.labels.tolist() == classes.tolist() + [0] * 9
+    torch.testing.assert_close(found.soft[:15], FeatureSpace(points, BLANK).assign().soft)
+
+
+def test_points_that_are_not_counted_join_a_group_and_make_none():
+    points, classes = clouds(6, 6, 6)
+    counted = (classes < 2) & (torch.arange(18) != 5)
+    found = FeatureSpace(points, BLANK, counted).assign()
+    assert found.soft.shape == (18, 2)
+    assert torch.equal(found.labels[:12], classes[:12])
+
+
+def test_a_few_things_that_each_recur_are_a_group_each():
+    assert FeatureSpace(torch.eye(3).repeat(4, 1)).assign().labels.tolist() == [0, 1, 2] * 4
+
+
+def test_only_a_picture_between_two_groups_is_doubtful():
+    points, _ = clouds(6, 6, spread=0.3)
+    found = FeatureSpace(torch.cat([points, points.mean(0, keepdim=True)]), BLANK).assign(2)
+    assert found.soft[-1].min() > 0.3
+    assert found.doubtful.tolist() == [False] * 12 + [True]
+
+
+def test_pictures_beyond_the_sample_join_their_own_group(monkeypatch):
+    monkeypatch.setattr(spaces, "SAMPLE", 60)
+    points, classes = clouds(100, 100, 100, 1)
+    assert torch.equal(FeatureSpace(points, BLANK).assign(3).labels, classes.where(classes < 3, -1))
+
+
+@pytest.mark.parametrize(("subjects", "looks"), [(3, 3), (4, 2), (2, 4)])
+def test_groups_are_shared_out_as_the_pictures_show(subjects, looks):
+    both = (
+        FeatureSpace(clouds(*[24 // subjects] * subjects)[0]),
+        FeatureSpace(clouds(*[24 // looks] * looks, seed=1)[0]),
+    )
+    assert share_out(*both, 6, 0) == (subjects, looks)
+    assert share_out(*both, 6, 1) == (5, 1)
+    assert share_out(*both, 0, 5) == (0, 5)
+
+
+def test_the_split_of_even_groups_is_that_of_scikit_learns_spectral_clustering():
+    points, _ = clouds(6, 6, 6, 6, spread=1.8)
+    squared = squared_distances(points, points).fill_diagonal_(0)
+    places = squared.argsort().argsort()
+    affinity = (-(places + places.T) / 10).exp().fill_diagonal_(0)
+    theirs = SpectralClustering(4, affinity="precomputed", random_state=0).fit_predict(affinity)
+    ours = Clustering(squared).partition(4).labels
+    assert rightly_grouped(ours, torch.from_numpy(theirs).long()) == 1
+
+
+POINT = st.tuples(*[st.integers(0, 4)] * 3)
+
+
+@given(st.lists(POINT, min_size=1, max_size=30), POINT, st.integers(0, 30))
+def test_any_points_give_full_groups_and_probabilities_whatever_their_scale(rows, blank, wanted):
+    points, blank = torch.tensor(rows).float(), torch.tensor(blank).float()
+    space = FeatureSpace(points, blank)
+    count = min(wanted, space.different)
+    found = space.assign(count)
+    assert space.different == len(set(rows))
+    assert found.members.any(0).tolist() == [True] * (count or found.soft.shape[1])
+    assert len(set(zip(rows, found.labels.tolist(), strict=True))) == len(set(rows))
+    torch.testing.assert_close(found.soft.sum(1), torch.ones(len(rows)))
+    assert torch.equal(FeatureSpace(points * 1024, blank * 1024).assign(count).labels, found.labels)
