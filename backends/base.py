@@ -16,7 +16,7 @@ from ..kernels.concepts.backend import CheckedGradient, Conditioning, Prompt, Sa
 from ..kernels.concepts.concept import Family, Vectors
 from ..kernels.errors import UserError
 from .checking import Removal, checked_gradient
-from .memory import FIRST_SIDE, Plan, is_out_of_memory
+from .memory import FIRST_SIDE, Plan, empty_cache, is_out_of_memory
 from .patching import name_of, recomputed, wrapped_forward
 from .planning import PROMPTS_AT_ONCE, Planner
 from .resident import CPU
@@ -189,7 +189,7 @@ class StableDiffusion(ABC):
                     raise
             # The traceback held the failed attempt's tensors until here.
             gc.collect()
-            torch.cuda.empty_cache()
+            empty_cache(self.device)
             if (smaller := self.plan.smaller()) is None:
                 raise UserError(
                     f"Memory ran out for a single picture at {self.resolution} px. "

@@ -1,5 +1,6 @@
 """A hash of what objects hold, which is the same in another process and on another device."""
 
+import dis
 import hashlib
 from collections.abc import Iterable, Mapping, Set
 from contextlib import suppress
@@ -25,9 +26,9 @@ def fingerprint_of(parts: Iterable[object], passed_over: Iterable[object] = ()) 
     digest, skipped = hashlib.sha256(), set(map(id, passed_over))
     seen: dict[int, tuple[int, object]] = {}  # holding an object keeps its id from another
     for part in parts:
-        waiting = [part]
-        while waiting:
-            each = waiting.pop()
+        waiting, cells = [part], []  # the cells last, once it is known which are only state
+        while waiting or cells:
+            each = (waiting or cells).pop()
             if each is None or isinstance(each, LITERAL):
                 label = repr(each)
             elif isinstance(each, Tensor):
@@ -40,9 +41,20 @@ def fingerprint_of(parts: Iterable[object], passed_over: Iterable[object] = ()) 
                 seen[id(each)] = len(seen), each
                 contents = _contents(each)
                 label = f"{type(each).__qualname__} of {len(contents)}"
-                waiting += contents
+                waiting += [item for item in contents if not isinstance(item, CellType)]
+                cells += [item for item in contents if isinstance(item, CellType)]
+                skipped.update(map(id, _assigned_cells(each)))
             digest.update(f"{label}\n".encode(errors="backslashreplace"))
     return digest.hexdigest()
+
+
+def _assigned_cells(value: object) -> list[CellType]:
+    """What a patch writes with `nonlocal` is left over from its last use, as in token merging."""
+    if not isinstance(value, FunctionType) or not value.__closure__:
+        return []
+    assigned = {i.argval for i in dis.get_instructions(value) if i.opname == "STORE_DEREF"}
+    cells = zip(value.__code__.co_freevars, value.__closure__, strict=True)
+    return [cell for name, cell in cells if name in assigned]
 
 
 def _summary(tensor: Tensor) -> str:

@@ -42,14 +42,18 @@ class Trials:
 
     side: int
     run: Callable[[int, int], Usage]  # given a side, and the most bytes that it can take
+    most_in_a_tensor: float = torch.inf  # bytes
     measured: dict[int, Usage] = field(default_factory=dict)
 
     def reach(self, room: float) -> int:
         """The largest side that was seen to fit in `room` bytes with headroom, or 0."""
         fitted, side, bound = 0, min(FIRST_SIDE, self.side), WORKSPACE
         while fitted < self.side and (peak := self._peak(side, bound)) * HEADROOM <= room:
+            allowed = side * (self.most_in_a_tensor / self.measured[side].largest) ** 0.25
             safe = int(side * min(2, (room / peak) ** 0.25))
-            following = min(self.side, max(side + 1, safe, *self.measured))
+            following = int(min(self.side, allowed, max(side + 1, safe, *self.measured)))
+            if following <= side:
+                return side
             fitted, side, bound = side, following, round(peak * (following / side) ** 4)
         return fitted
 
@@ -74,8 +78,17 @@ class Trials:
 
 def shared_memory(device: torch.device, held: int) -> int:
     """Bytes for a device that computes in system memory, of which we have `held` already."""
+    empty_cache(device)
     available = free_memory() + held
-    return min(available, torch.mps.recommended_max_memory()) if device.type == "mps" else available
+    if device.type == "mps" and hasattr(torch.mps, "recommended_max_memory"):  # since torch 2.5
+        return min(available, torch.mps.recommended_max_memory())
+    return available
+
+
+def empty_cache(device: torch.device) -> None:
+    """An allocator keeps freed blocks until it meets an error, and paging raises none."""
+    if device.type in ("cuda", "mps", "xpu"):
+        getattr(torch, device.type).empty_cache()
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
@@ -87,4 +100,5 @@ def is_out_of_memory(error: RuntimeError) -> bool:
         "alloc_failed",
         "invalid buffer size",
     )
-    return isinstance(error, torch.OutOfMemoryError) or any(s in str(error).lower() for s in signs)
+    said = any(sign in str(error).lower() for sign in signs)
+    return said or isinstance(error, torch.cuda.OutOfMemoryError)

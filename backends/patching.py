@@ -1,12 +1,12 @@
 """Temporary changes to the modules of a model that belongs to someone else."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 
 @contextmanager
@@ -63,6 +63,23 @@ def recomputed(module: torch.nn.Module) -> Callable[..., Any]:
             return forward(*args, **kwargs)
         # ComfyUI passes one options dict from block to block, and changes it on the way.
         named = {key: dict(arg) if isinstance(arg, dict) else arg for key, arg in kwargs.items()}
-        return checkpoint(partial(forward, **named), *args, use_reentrant=False)
+        tensors = (arg for arg in args if isinstance(arg, torch.Tensor))
+        draws = _same_draws_on_mps if any(a.is_mps for a in tensors) else noop_context_fn
+        return checkpoint(partial(forward, **named), *args, use_reentrant=False, context_fn=draws)
 
     return run
+
+
+def _same_draws_on_mps() -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+    """For a pass and its recomputation. torch does this for every other kind of device."""
+
+    @contextmanager
+    def starting_at(state: torch.Tensor) -> Iterator[None]:
+        later = torch.mps.get_rng_state()
+        torch.mps.set_rng_state(state)
+        try:
+            yield
+        finally:
+            torch.mps.set_rng_state(later)
+
+    return nullcontext(), starting_at(torch.mps.get_rng_state())

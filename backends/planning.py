@@ -7,7 +7,7 @@ import torch
 
 from ..kernels.errors import UserError
 from .live_tensors import Usage, usage_of
-from .memory import GIB, HEADROOM, WORKSPACE, Plan, Trials
+from .memory import GIB, HEADROOM, LARGEST_TENSOR, WORKSPACE, Plan, Trials, empty_cache
 
 if TYPE_CHECKING:
     from .base import StableDiffusion
@@ -27,8 +27,11 @@ class Planner:
         # Of weights that are cast as they are used, autograd would keep a second copy.
         cast = next(backend.denoiser.parameters()).dtype != backend.compute_dtype
         ways = [False] if not gradients else [True] if cast else [False, True]
+        most = LARGEST_TENSOR if backend.device.type == "mps" else torch.inf
         self.trials = {
-            checkpointing: Trials(backend.latent_shape[-1], partial(self._trial, checkpointing))
+            checkpointing: Trials(
+                backend.latent_shape[-1], partial(self._trial, checkpointing), most
+            )
             for checkpointing in ways
         }
 
@@ -84,6 +87,7 @@ class Planner:
 
     def _trial(self, checkpointing: bool, side: int, bound: int) -> Usage:
         backend = self.backend
+        empty_cache(backend.device)
         backend.make_room(bound)
         backend.plan = Plan(1, checkpointing, backend.plan.text_on_cpu)
         with torch.no_grad():

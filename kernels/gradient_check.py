@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean, median
 from typing import Any
 
@@ -70,11 +70,7 @@ class GradientCheck:
         """
         centre, steep = self._gradient(self._random_like)
         step = self._step(centre, steep)
-        outputs: dict[int, Tensor] = {}
-        sums: dict[int, dict[str, Any]] = defaultdict(lambda: defaultdict(int))
-        for t in (-3, -2, -1, 1, 2, 3):
-            with _hooked(self.network, partial(_add_sum, sums[t])):
-                outputs[t] = self._output(step, t) - centre
+        outputs = {t: self._output(step, t) - centre for t in (-3, -2, -1, 1, 2, 3)}
         weights = outputs[3] - outputs[-3]
         weights /= _rms(weights) or 1
         reached: dict[str, Tensor] = {}
@@ -87,13 +83,21 @@ class GradientCheck:
         even = {t: outputs[t] + outputs[-t] for t in (1, 2, 3)}
         fourth = (even[2] - 4 * even[1]) / 70**0.5
         sixth = (even[3] - 6 * even[2] + 15 * even[1]) / 924**0.5
-        moved = [name for name in sums[3] if float(sums[3][name]) != float(sums[-3][name])]
-        self._refuse_cut([n for n in moved if not reached.get(n)], centre, _rms(sixth))
+        self._refuse_cut([n for n in self._fed if not reached.get(n)], centre, _rms(sixth))
         numeric = float(weights @ (4 * odd[1] - odd[2])) / 3
         noise = _rms(torch.stack([odd[1] - odd[2], fourth, sixth]) @ weights)
         if not numeric:
             return Agreement(0, torch.inf)
         return Agreement(analytic / numeric - 1, noise / abs(numeric))
+
+    @cached_property
+    def _fed(self) -> list[str]:
+        """The layers that the inputs reach, traced by NaN: some kernels never repeat to the bit."""
+        sums: dict[str, Any] = defaultdict(int)
+        with torch.no_grad(), _hooked(self.network, partial(_add_sum, sums)):
+            self.forward += 1
+            self.function({key: value * torch.nan for key, value in self.inputs.items()})
+        return [name for name, total in sums.items() if total.isnan()]
 
     def _step(self, centre: Tensor, steep: Inputs) -> Inputs:
         """A random step, just long enough to move the output clear of its rounding.

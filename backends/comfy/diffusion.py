@@ -101,7 +101,8 @@ class ComfyBackend(StableDiffusion):
     def available_memory(self) -> int:
         if self.device.type == "cpu":
             return shared_memory(self.device, weight_bytes(self.denoiser, self.text_encoder))
-        return reclaimable_memory(self.device)
+        ours = (each for each in (self.model, self.clip.patcher) if each.load_device == self.device)
+        return reclaimable_memory(self.device, *ours)
 
     def make_room(self, size: int) -> None:
         if torch.is_inference_mode_enabled():  # for training, all else is unloaded already

@@ -9,7 +9,7 @@ import comfy.ops
 import torch
 import torch.nn.functional as F
 from comfy.clip_model import CLIPLayer
-from comfy.ldm.modules.attention import attention_pytorch
+from comfy.ldm.modules.attention import attention_pytorch, get_attn_precision
 from torch import Tensor
 
 from ..patching import replaced, without_cudnn_attention, wrapped_forward
@@ -43,9 +43,11 @@ def training_attention(
 ) -> Tensor:
     """PyTorch's attention, as an override of the host's choice, which may have no backward pass.
 
-    SD2.1's scores overflow fp16, so its layers ask for fp32. The host's PyTorch path ignores that.
+    SD2.1's scores overflow fp16, so its layers ask for fp32, as the host does for all on a Mac or
+    under --force-upcast-attention. Its PyTorch path ignores that.
     """
-    if q.dtype == torch.float16 and kwargs.get("attn_precision") == torch.float32:
+    wanted = get_attn_precision(kwargs.get("attn_precision"), q.dtype)
+    if q.dtype == torch.float16 and wanted == torch.float32:
         return attention_pytorch(q.float(), k.float(), v.float(), *args, **kwargs).half()
     return attention_pytorch(q, k, v, *args, **kwargs)
 

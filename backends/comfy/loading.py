@@ -16,12 +16,15 @@ CPU = torch.device("cpu")
 TEMPORARY = "concept_discovery_temporary"  # attached to the clones that we make for one run
 
 
-def reclaimable_memory(device: torch.device) -> int:
-    """Bytes that would be free if the host unloaded every model, less what it keeps in reserve."""
+def reclaimable_memory(device: torch.device, *ours: ModelPatcher) -> int:
+    """Bytes that would be free if the host unloaded every model, less what it keeps in reserve.
+
+    On a Mac, `ours` take the same memory whether they are loaded or not.
+    """
     loaded = [each for each in memory.loaded_models() if each and each.load_device == device]
     held = sum(each.loaded_size() for each in loaded)
     total = (
-        shared_memory(device, held)
+        shared_memory(device, held + sum(p.model_size() - p.loaded_size() for p in ours))
         if device.type == "mps"
         else memory.get_free_memory(device) + held
     )

@@ -264,3 +264,20 @@ def test_cudnns_attention_is_off_in_every_pass_that_has_a_backward(library, monk
     assert set(allowed) == {False}
     assert comfy.ops.scaled_dot_product_attention is preferring
     assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_token_merging_passes_where_its_sums_never_repeat_and_keeps_its_fingerprint(monkeypatch):
+    """As on CUDA, where `scatter_reduce` adds in whichever order its threads arrive."""
+    scatter_reduce, shuffler = torch.Tensor.scatter_reduce, torch.Generator().manual_seed(0)
+
+    def in_any_order(self, dim, index, source, reduce):
+        order = torch.randperm(source.shape[-2], generator=shuffler)
+        return scatter_reduce(self, dim, index[..., order, :], source[..., order, :], reduce=reduce)
+
+    monkeypatch.setattr(torch.Tensor, "scatter_reduce", in_any_order)
+    model, *rest = checkpoint_of("SD1")
+    merging = node("tomesd.TomePatchModel", model, 0.5)
+    before = ComfyBackend(merging, *rest, 128).fingerprint()
+    checked = check(ComfyBackend(merging, *rest, 128))
+    assert checked.mismatch < 0.05 + 3 * checked.noise
+    assert ComfyBackend(merging, *rest, 128).fingerprint() == before

@@ -204,6 +204,21 @@ def test_only_sd2s_attention_is_upcast(library, family, expected):
     assert seen == {expected}
 
 
+def test_attention_is_upcast_where_the_host_forces_it(monkeypatch):
+    forced = {torch.float16: torch.float32}
+    monkeypatch.setattr("comfy.ldm.modules.attention.FORCE_UPCAST_ATTENTION_DTYPE", forced)
+    seen = []
+
+    def attention(q, *_, **__):
+        seen.append(q.dtype)
+        return q
+
+    monkeypatch.setattr("concept_discovery.backends.comfy.gradients.attention_pytorch", attention)
+    q = torch.ones(1, 4, 8, dtype=torch.float16)
+    assert training_attention(None, q, q, q, 1, attn_precision=None).dtype == torch.float16
+    assert seen == [torch.float32]
+
+
 def test_upcast_attention_survives_scores_beyond_fp16s_range():
     q, k, v = torch.randn(3, 1, 6, 16, generator=torch.Generator().manual_seed(0)).half()
     q, k = 300 * q, 300 * k

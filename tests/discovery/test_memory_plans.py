@@ -17,6 +17,7 @@ from concept_discovery.backends.live_tensors import Usage, usage_of
 from concept_discovery.backends.memory import (
     GIB,
     HEADROOM,
+    LARGEST_TENSOR,
     MIB,
     MOST_PASSES,
     WORKSPACE,
@@ -157,3 +158,13 @@ def test_a_real_size_step_on_the_smallest_card_takes_what_was_planned():
         counted = counting.step_bytes(backend, "fast", concepts=1)
     assert backend.plan == Plan(1)
     assert 0.8 < counted / counting.planned_bytes(backend) < 1
+
+
+def test_on_metal_no_trial_makes_a_tensor_that_it_would_refuse():
+    def unfused(side, _bound):
+        return Usage(96 * side**4, 32 * side**4)
+
+    trials = Trials(128, unfused, most_in_a_tensor=LARGEST_TENSOR)
+    assert trials.passes(room=40e9) == 0
+    assert max(usage.largest for usage in trials.measured.values()) <= LARGEST_TENSOR
+    assert Trials(128, unfused).passes(room=40e9) == 1
