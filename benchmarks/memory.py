@@ -8,6 +8,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from unittest.mock import patch
 
 import comfy.model_management
@@ -57,6 +58,7 @@ def on_card(backend: StableDiffusion, gigabytes: int) -> Iterator[None]:
     backend.plan = Plan(1)
     with (
         patch.object(backend, "available_memory", lambda: room),
+        patch.object(backend, "resident_bytes", partial(_weight_bytes, backend)),
         patch.object(backend, "_on_device", on_device if GPU else emptied),
         backend.loaded(gradients=True),
     ):
@@ -75,7 +77,9 @@ def peak_bytes(work: Callable[[], object]) -> int:
 
 def planned_bytes(backend: StableDiffusion) -> int:
     """What the backend's plan for training allows for, with the weights."""
-    return _weight_bytes(backend) + backend.planners[True].working_memory(backend.plan)
+    return _weight_bytes(backend, backend.plan.text_on_cpu) + backend.planners[True].working_memory(
+        backend.plan
+    )
 
 
 def step_bytes(backend: StableDiffusion, method: str, concepts: int) -> int:
@@ -87,11 +91,12 @@ def step_bytes(backend: StableDiffusion, method: str, concepts: int) -> int:
         batch = trainer.draw(replace(trainer.recipe, pictures=2))
         trainer.set_gradients(batch[torch.arange(len(batch))[: 2 * plan.passes]])
 
-    return peak_bytes(work) + _weight_bytes(backend)
+    return peak_bytes(work) + _weight_bytes(backend, backend.plan.text_on_cpu)
 
 
-def _weight_bytes(backend: StableDiffusion) -> int:
-    text = [] if backend.plan.text_on_cpu else [backend.text_encoder]
+def _weight_bytes(backend: StableDiffusion, text_on_cpu: bool) -> int:
+    """On the card, also where the CPU stands in for it."""
+    text = [] if text_on_cpu else [backend.text_encoder]
     return weight_bytes(backend.denoiser, *text)
 
 
