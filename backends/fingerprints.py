@@ -26,7 +26,8 @@ def fingerprint_of(parts: Iterable[object], passed_over: Iterable[object] = ()) 
     digest, skipped = hashlib.sha256(), set(map(id, passed_over))
     seen: dict[int, tuple[int, object]] = {}  # holding an object keeps its id from another
     for part in parts:
-        waiting, cells = [part], []  # the cells last, once it is known which are only state
+        waiting = [part]
+        cells: list[object] = []  # they go last, once it is known which are only state
         while waiting or cells:
             each = (waiting or cells).pop()
             if each is None or isinstance(each, LITERAL):
