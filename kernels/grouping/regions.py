@@ -11,7 +11,7 @@ from ..pictures import resized
 
 SIZE = 64  # pixels a side of a mask, as in a latent of 512 pixels
 ALIKE = 0.25  # the cosine between patches of one thing; above it, things fall into pieces
-AT_EDGE = 0.4  # of an even spread: a thing is rarer at the edges; above it, backdrop comes in
+AT_EDGE = 0.5  # of an even spread: with less, things that the frame cuts are lost; more is backdrop
 SAME_COLOUR = 0.1  # shading stays within it, and most outlines do not
 LEAST_SIDE = 0.1  # of a thing, against its picture: a patch or two, which is all that a map shows
 
