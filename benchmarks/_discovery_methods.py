@@ -1,4 +1,4 @@
-"""The methods of the paper's table 1, ours, and the ceiling, all on the one trainer."""
+"""Ours, k-means on the same features, the ceiling and the paper's method, on the one trainer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,18 +10,14 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 
 from ..backends.comfy.managed import Managed
-from ..demo.garments import Garments
-from ..kernels.concepts.discovery.discover import discover
-from ..kernels.concepts.discovery.keeping import Snapshots
-from ..kernels.concepts.discovery.result import Discovery
-from ..kernels.concepts.discovery.settings import Settings
-from ..kernels.diffusion.backend import Backend
+from ..kernels.concepts.discovery.settings import FAST, Settings
 from ..kernels.features import Extractor, Loadable
+from ..kernels.grouping import Groups, GroupSettings, find_groups
 from ..kernels.grouping.by_hand import confirmed_groups
 from ..kernels.grouping.features import NO_STORE, Describer, stacked
 from ..kernels.pictures import InMemory
 from ..networks.extractors import load_extractor
-from ._garment_sets import CLASSES
+from ._garment_sets import CLASSES, garment_set
 
 
 @cache
@@ -29,53 +25,47 @@ def dinov2() -> Loadable[Extractor]:
     return Managed(load_extractor())
 
 
-def subject_features(data: Garments) -> Tensor:
-    """The very features that ours starts from."""
-    describer = Describer(dinov2(), NO_STORE, in_grey=True)
-    return stacked(describer.describe(InMemory(list(data.pictures)), ["subject"]), "subject")
+def pictures_of(number: int) -> InMemory:
+    return InMemory(list(garment_set(number).pictures))
 
 
-def k_means(points: Tensor, seed: int) -> Tensor:
-    return torch.from_numpy(
-        KMeans(CLASSES, n_init=10, random_state=seed).fit_predict(points)
-    ).long()
+def found_groups(number: int, _: int) -> Groups:
+    """With no suggested words, as the demo's CLIP learned the labels."""
+    return find_groups(pictures_of(number), dinov2(), GroupSettings(CLASSES, ignore_colour=True))
+
+
+def k_means_groups(number: int, seed: int) -> Groups:
+    """On the very features that ours starts from."""
+    entries = Describer(dinov2(), NO_STORE, in_grey=True).describe(pictures_of(number), ["subject"])
+    labels = KMeans(CLASSES, n_init=10, random_state=seed).fit_predict(stacked(entries, "subject"))
+    return _labelled(number, torch.from_numpy(labels))
+
+
+def true_groups(number: int, _: int) -> Groups:
+    return _labelled(number, garment_set(number).garments)
+
+
+def _labelled(number: int, labels: Tensor) -> Groups:
+    """In the order of their first pictures, as ours are, so that equal groups train alike."""
+    members = F.one_hot(labels.unique(return_inverse=True)[1])
+    return confirmed_groups(pictures_of(number), members[:, members.argmax(0).argsort()])
 
 
 @dataclass(frozen=True)
 class Method:
     title: str
+    groups: Callable[[int, int], Groups] | None = None  # from a set's number and a seed
     settings: Settings = field(default_factory=Settings)
-    # With these, it is one textual inversion for each group, by our own fast recipe.
-    groups: Callable[[Garments, int], Tensor] | None = None
-    stops: tuple[int, ...] = (0,)  # the steps at which it is measured; 0 is on convergence
-
-    def run(
-        self, backend: Backend, data: Garments, settings: Settings, snapshots: Snapshots
-    ) -> Discovery:
-        pictures = list(data.pictures)
-        if self.groups is None:
-            in_grey = replace(settings, ignore_colour=True)
-            return discover(backend, pictures, in_grey, dinov2, snapshots=snapshots)
-        groups = confirmed_groups(InMemory(pictures), F.one_hot(self.groups(data, settings.seed)))
-        return discover(backend, None, settings, groups=groups, snapshots=snapshots)
+    stops: tuple[int, ...] = (FAST.least_steps, 0)  # where it is measured; 0 is on convergence
 
 
 PAPER = Settings(method="paper", learning_rate=0.02)
-PAPER_STOPS = (150, 300, 600, 1500, 3000)
+SIMPLEX = replace(PAPER, sum_to_one=True, learning_rate=0.08)
+PAPER_STOPS = (300, 1500, 3000)
 METHODS = {
-    "single": Method("One textual inversion", groups=lambda data, _: 0 * data.garments),
-    "pixels": Method(
-        "k-means on pixels", groups=lambda data, seed: k_means(data.pictures.flatten(1), seed)
-    ),
-    "features": Method(
-        "k-means on DINOv2", groups=lambda data, seed: k_means(subject_features(data), seed)
-    ),
-    "paper": Method("Paper, free weights", PAPER, stops=PAPER_STOPS),
-    "simplex": Method(
-        "Paper, sum of 1", replace(PAPER, sum_to_one=True, learning_rate=0.08), stops=PAPER_STOPS
-    ),
-    "ours": Method("Ours"),
-    "labels": Method(
-        "True labels", groups=lambda data, _: data.garments.unique(return_inverse=True)[1]
-    ),
+    "ours": Method("Ours", found_groups),
+    "k-means": Method("k-means on the same features", k_means_groups),
+    "labels": Method("True labels", true_groups),
+    "paper": Method("Paper, free weights", None, PAPER, PAPER_STOPS),
+    "simplex": Method("Paper, sum of 1", None, SIMPLEX, PAPER_STOPS),
 }

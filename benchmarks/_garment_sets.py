@@ -15,7 +15,9 @@ from ..formats.library import save_concepts
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.rng import generator_for
 
-REPORTED = range(4)  # sets that nothing was tuned on
+TUNING = range(4, 1000)  # sets of the training split. All others are of the test split
+HELD_OUT = range(1000, 1006)  # sets that shaped nothing, and must not: discovery is reported on them
+REPORTED = range(4)  # the classifier's sets
 CLASSES, PICTURES_EACH = 5, 5
 
 
@@ -26,9 +28,8 @@ def class_set(number: int) -> list[str]:
 
 
 def garment_set(number: int) -> Garments:
-    """The reported sets are from the test split, and all others from the training split."""
     names, seed = class_set(number), 100 + number
-    return unseen_set(names, PICTURES_EACH, seed, "t10k" if number in REPORTED else "train")
+    return unseen_set(names, PICTURES_EACH, seed, "train" if number in TUNING else "t10k")
 
 
 def drawn_garments(checkpoint: Checkpoint, concepts: ConceptSet, each: int) -> Tensor:

@@ -27,7 +27,7 @@ from ..kernels.grouping.by_hand import confirmed_groups
 from ..kernels.pictures import InMemory
 from ..kernels.rng import generator_for
 from ._discovery_methods import dinov2
-from ._garment_sets import REPORTED, drawn_garments
+from ._garment_sets import HELD_OUT, drawn_garments
 from ._grouped import matched_iou
 
 PAIRS = list(product(range(3), repeat=2))
@@ -121,7 +121,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kinds", nargs="+", choices=kinds, default=list(kinds))
-    parser.add_argument("--trials", type=int, nargs="+", default=REPORTED)
+    parser.add_argument("--trials", type=int, nargs="+", default=HELD_OUT)
     options, demo = parser.parse_args(), load_checkpoint()
     for kind, trial in product(options.kinds, options.trials):
         found, line = kinds[kind](demo, trial)
