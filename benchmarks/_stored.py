@@ -1,4 +1,4 @@
-"""Long runs are stored under the version of the code that made them, and no other code finds them."""
+"""Long runs, stored under the version of the code that made them. No other code finds them."""
 
 import json
 from collections.abc import Callable

@@ -7,10 +7,12 @@ import argparse
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from ..backends.comfy.diffusion import ComfyBackend
 from ..demo.host import PACK
@@ -44,7 +46,7 @@ class OneRun(SnapshotFolder):
         super().save(self.name, state)
 
 
-def rightly_placed(weights: torch.Tensor, number: int) -> float:
+def rightly_placed(weights: Tensor, number: int) -> float:
     """The share of a set's pictures whose heaviest concept is their class's. A stray is wrong."""
     truth, placed = garment_set(number).garments, weights.any(1)
     groups = weights.float().argmax(1)[placed]
@@ -62,9 +64,10 @@ def generated(concepts: ConceptSet, number: int) -> Row:
 
 
 def runs(key: str, number: int, seed: int, stored: StoredRuns) -> Iterator[Row]:
-    """One method on one set, at each of its stops. Methods that come to equal groups share a run."""
+    """One method on one set, at each of its stops. Methods with equal groups share a run."""
     method = METHODS[key]
-    settings, row = replace(method.settings, seed=seed), {"method": key, "set": number, "seed": seed}
+    settings = replace(method.settings, seed=seed)
+    row: Row = {"method": key, "set": number, "seed": seed}
     groups = method.groups(number, seed) if method.groups else None
     pictures, given = pictures_of(number), []
     if groups:
@@ -90,7 +93,7 @@ def runs(key: str, number: int, seed: int, stored: StoredRuns) -> Iterator[Row]:
         }
 
     for stop in method.stops:
-        yield row | {"stop": stop} | stored.row(f"{name}-{stop}", lambda stop=stop: run(stop))
+        yield row | {"stop": stop} | stored.row(f"{name}-{stop}", partial(run, stop))
 
 
 def main() -> None:
