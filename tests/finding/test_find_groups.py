@@ -13,6 +13,7 @@ from swatches import SORTED, pictures_of, swatch, write_swatches
 from concept_discovery import api
 from concept_discovery.cli import main
 from concept_discovery.demo.server import JobError
+from concept_discovery.demo.thumbnails import write_scenes
 
 PLAIN = ["--features", "pixels", "--num-groups", "3"]
 
@@ -109,13 +110,20 @@ def test_the_command_writes_what_the_api_finds_and_replaces_nothing(folder, tmp_
 
 @pytest.mark.parametrize(
     ("find", "roles"),
-    [("looks", {"look"}), ("subjects and looks", {"subject", "look"}), ("parts", {"part"})],
+    [("looks", {"look"}), ("subjects and looks", {"subject", "look"})],
 )
-def test_the_node_finds_looks_and_parts_too(server, find, roles):
+def test_the_node_finds_and_names_looks(server, find, roles):
     outputs = server.run(graph("open_clip/demo-clip", folder="garments", find=find, num_groups=4))
     groups = report(outputs)["groups"]
     assert {group["role"] for group in groups} == roles
     assert all(group["pictures"] and group["suggestions"] for group in groups)
+
+
+def test_the_node_finds_parts(server):
+    write_scenes(server.data / "input" / "scenes")
+    groups = report(server.run(graph(folder="scenes", find="parts")))["groups"]
+    assert [group["role"] for group in groups] == ["part"] * 3
+    assert sum(len(group["pictures"]) for group in groups) > 6  # a scene has several
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from second_device import second_device
 
 from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.backends.resident import Resident
-from concept_discovery.demo.garments import TINTS
+from concept_discovery.demo.garments import GARMENTS, TINTS
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
 from concept_discovery.formats.picture_files import PictureFiles
 from concept_discovery.kernels.concepts.analysis.metrics import evaluate
@@ -77,7 +77,10 @@ def test_subjects_and_looks_get_words_of_their_own_kind(garments, reader):
     assert suggested.names == garments.names
 
 
-def test_a_part_gets_the_words_that_it_would_as_a_picture_of_its_own(unseen_set, reader):
+def test_a_part_gets_the_words_that_it_would_as_a_picture_of_its_own(
+    unseen_set, reader, monkeypatch
+):
+    monkeypatch.setattr(reader.network, "vocabulary", lambda _: GARMENTS)  # all other words tie
     left, right = (unseen_set([kind], each=4, seed=4).pictures for kind in ("bag", "trousers"))
     masks = 255 * torch.eye(2, dtype=torch.uint8).repeat_interleave(32, 1).expand(4, 32, 2, 64)
     scenes = InMemory(torch.cat([left, right], dim=3))
@@ -85,7 +88,7 @@ def test_a_part_gets_the_words_that_it_would_as_a_picture_of_its_own(unseen_set,
     apart = groups_of(InMemory([*left, *right]), subject=one_hot(torch.arange(8) // 4))
     found, expected = (with_suggestions(each, reader).groups for each in (parts, apart))
     assert [group.suggestions for group in found] == [group.suggestions for group in expected]
-    assert found[0].suggestions != found[1].suggestions
+    assert [group.suggestions[0] for group in found] == ["bag", "trousers"]
 
 
 def test_the_words_are_the_same_on_another_device(garments, reader):
