@@ -18,6 +18,7 @@ from PIL import Image
 from safetensors.torch import load
 from torchvision.transforms.functional import to_tensor
 
+from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.garments import GARMENTS
 from concept_discovery.demo.judge import judge
@@ -88,7 +89,7 @@ def test_the_example_leaves_embeddings_that_the_stock_nodes_turn_into_each_garme
     assert to_tensor(previews[0]).std() > 0.05
 
 
-def test_an_api_client_lists_downloads_and_loads_what_was_saved(server):
+def test_an_api_client_lists_downloads_and_loads_what_was_saved(server, demo):
     outputs = server.run(discovery_graph(name="api set"))
     files = outputs["save"]["files"]
     assert [file["filename"] for file in files] == [
@@ -98,7 +99,8 @@ def test_an_api_client_lists_downloads_and_loads_what_was_saved(server):
     assert load(server.download(files[0]))["emb_params"].equal(stored.concepts[0].vectors["l"])
     assert (report["concepts"], report["pictures"][0]) == (["c1", "c2", "c3"], "01.png")
     assert report["weights"] == stored.weights.tolist()
-    assert report["evaluations"]["backward"] == 3 * 3 * 2 + 2  # and the gradient check
+    with (backend := ComfyBackend(*demo)).loaded(gradients=True):
+        assert report["evaluations"]["backward"] == 3 * 3 * 2 + backend.check_gradient().backward
     assert {"api_set/api_set_c1"} <= set(server.get("/embeddings").json())
     assert "api_set/api_set" not in server.get("/embeddings").json()
 
