@@ -36,7 +36,7 @@ from ..kernels.diffusion.noise import EVERY_LEVEL
 from ..kernels.features import extract
 from ..kernels.rng import generator_for
 from ..networks.extractors import load_extractor
-from ._garment_sets import CLASSES, PICTURES_EACH, REPORTED, class_set, garment_set
+from ._garment_sets import CLASSES, HELD_OUT, PICTURES_EACH, class_set, garment_set
 from ._timing import clock
 
 UNSEEN = 20  # pictures of each class
@@ -206,7 +206,9 @@ WAYS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, nargs="+", default=REPORTED, help="Tune on 4 and up.")
+    parser.add_argument(
+        "--sets", type=int, nargs="+", default=HELD_OUT[:2], help="Tune on 4 to 999."
+    )
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--words", action="store_true", help="The model's own, as the concepts.")
