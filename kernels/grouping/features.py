@@ -1,6 +1,6 @@
 """What grouping needs of each picture. It is computed once, and then comes from a store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal, Protocol
 
@@ -67,11 +67,28 @@ class Describer:
         """An entry for each picture, or for those of some of the `keys`."""
         keys = keys or self.keys(pictures, kinds)
         entries = {index: self.store.load(key) or {} for index, key in keys.items()}
-        missing = [index for index, entry in entries.items() if entry.keys() != set(kinds)]
-        done = max(keys) + 1 - len(missing)
-        observe(Progress("Looking at the pictures", done, len(pictures)))
-        if not missing:
-            return list(entries.values())
+        # Small tensors that outlive their batch fragment the heap to many times their size, so
+        # they wait in the store. Whatever that has lost by the end is computed again, and held.
+        for hold in (False, True):
+            missing = {n: keys[n] for n, entry in entries.items() if entry.keys() != set(kinds)}
+            done = max(keys) + 1 - len(missing)
+            observe(Progress("Looking at the pictures", done, len(pictures)))
+            if not missing:
+                break
+            for index, entry in self._computed(pictures, kinds, [*missing], done, observe):
+                self.store.save(keys[index], entry)
+                entries[index] = entry if hold or not self.store.load(keys[index]) else {}
+            entries |= {n: entries[n] or self.store.load(key) or {} for n, key in missing.items()}
+        return list(entries.values())
+
+    def _computed(
+        self,
+        pictures: Pictures,
+        kinds: Sequence[Kind],
+        missing: list[int],
+        done: int,
+        observe: Observer,
+    ) -> Iterator[tuple[int, Entry]]:
         size = self.size * (2 if "scene" in kinds else 1)  # for the small things in a scene
         with self.features.loaded() as extractor, torch.no_grad():
             for indices, batch in in_batches(pictures, missing, size):
@@ -80,11 +97,9 @@ class Describer:
                 whole = whole.to(self.features.device)
                 columns = {kind: self._of(kind, extractor, batch, whole, size) for kind in kinds}
                 for row, index in enumerate(indices):
-                    entries[index] = {kind: _own(column[row]) for kind, column in columns.items()}
-                    self.store.save(keys[index], entries[index])
+                    yield index, {kind: _own(column[row]) for kind, column in columns.items()}
                 done += len(indices)
                 observe(Progress("Looking at the pictures", done, len(pictures)))
-        return list(entries.values())
 
     def blank(self, kinds: Sequence[Kind]) -> Entry | None:
         """Of an empty picture. To plain features, its grey is just another colour."""
