@@ -63,8 +63,7 @@ def set_header(concepts: ConceptSet) -> Header:
 
 def set_tensors(concepts: ConceptSet) -> dict[str, Tensor]:
     tensors = {"weights": concepts.weights.float(), "masks": concepts.masks}
-    if concepts.masks is not None:
-        aspects = [picture.mask_aspect for picture in concepts.pictures]
+    if set(aspects := [picture.aspect for picture in concepts.pictures]) - {1}:
         tensors["aspects"] = torch.tensor(aspects, dtype=torch.float64)
     for index, concept in enumerate(concepts.concepts):
         tensors |= {f"concepts.{index}.{key}": values for key, values in concept.vectors.items()}
@@ -114,7 +113,7 @@ def assemble(header: Header, tensors: dict[str, Tensor], path: Path) -> ConceptS
     )
     count = len(header["pictures"])
     aspects = optional("aspects", count, dtype=torch.float64)
-    if aspects is None:  # the masks of version 1 cover the central square
+    if aspects is None:  # all are square, as the central crops of version 1 are
         aspects = torch.ones(count)
     if not (aspects.log().abs() <= math.log(MOST_ASPECT)).all():
         raise ValueError("a picture's shape is not valid")

@@ -32,7 +32,7 @@ class Extractor(torch.nn.Module):
 
     def fingerprint(self) -> str:
         """Differs between extractors that would see differently."""
-        options = {k: v for k, v in vars(self).items() if isinstance(v, str | int | tuple | list)}
+        options = [getattr(self, name, None) for name in ("size", "mean", "std", "layers", "grid")]
         return digest(self.name, options, *map(sampled, self.parameters()))
 
     def prepared(self, pictures: Tensor) -> Tensor:

@@ -81,8 +81,8 @@ def to_bytes(pictures: Tensor) -> Tensor:
 
 
 def thumbnail(picture: Tensor) -> Tensor:
-    """uint8 [3, 128, 128]."""
-    return to_bytes(square(picture.float(), THUMBNAIL_SIZE))
+    """All of it, stretched to uint8 [3, 128, 128]."""
+    return to_bytes(resized(picture.float(), THUMBNAIL_SIZE, THUMBNAIL_SIZE))
 
 
 def picture_names(count: int, names: Sequence[str] | None) -> Sequence[str]:

@@ -4,12 +4,12 @@ import base64
 import io
 from typing import Any
 
-from torch import Tensor
+from PIL import Image
 
 from ..kernels.concepts.as_trained import prompts_for, rival_groups
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.diffusion.backend import Prompt
-from .layout import TILE, tile
+from .layout import TILE, tile, whole_tile
 
 PICTURES = 4  # on each card
 PICTURE_SIZE = 64
@@ -38,11 +38,13 @@ def _card(concepts: ConceptSet, index: int, prompt: Prompt) -> Card:
         "role": concept.role,
         "around": [before, after],
         "share": _share(concepts, index) if concepts.pictures else None,
-        "thumbnail": None if concept.thumbnail is None else _url(concept.thumbnail, TILE),
-        "pictures": [{"name": s.name, "url": _url(s.thumbnail, PICTURE_SIZE)} for s in sources],
+        "thumbnail": None if concept.thumbnail is None else _url(tile(concept.thumbnail), TILE),
+        "pictures": [
+            {"name": s.name, "url": _url(whole_tile(s.picture), PICTURE_SIZE)} for s in sources
+        ],
     }
 
 
-def _url(picture: Tensor, size: int) -> str:
-    tile(picture, size).save(file := io.BytesIO(), "JPEG", quality=88)
+def _url(picture: Image.Image, size: int) -> str:
+    picture.resize((size, size)).save(file := io.BytesIO(), "JPEG", quality=88)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

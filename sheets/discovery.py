@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.discovery.result import Discovery
-from ..kernels.concepts.masks import reframed
 from ..kernels.pictures import resized
 from .layout import (
     ACCENT,
@@ -24,6 +23,7 @@ from .layout import (
     row,
     text,
     tile,
+    whole_tile,
 )
 
 STRONGEST = 5
@@ -48,7 +48,7 @@ def _concept_row(discovery: Discovery, index: int) -> Image.Image:
     samples = [captioned(tile(sample), "generated") for sample in discovery.samples[index]]
     pictures = [
         captioned(
-            tile(_where(found, number, index)),
+            whole_tile(_where(found, number, index)),
             f"{found.weights[number, index]:.2f}  {found.pictures[number].name}",
         )
         for number in found.strongest_pictures(index)[:STRONGEST]
@@ -60,17 +60,16 @@ def _concept_row(discovery: Discovery, index: int) -> Image.Image:
 
 def _where(found: ConceptSet, number: int, index: int) -> Tensor:
     """A picture, dimmed outside the concept if that is a part."""
-    picture = found.pictures[number].thumbnail
+    picture = found.pictures[number].picture
     if found.masks is None:
         return picture
-    central = reframed(found.masks[number, index, None], found.pictures[number].mask_aspect, 1)
-    mask = resized(central / 255, *picture.shape[1:])
-    return torch.lerp(torch.tensor(0.5), picture / 255, mask.clamp(min=OUTSIDE))
+    mask = resized(found.masks[number, index, None] / 255, *picture.shape[1:])
+    return torch.lerp(torch.tensor(0.5), picture, mask.clamp(min=OUTSIDE))
 
 
 def _strays(found: ConceptSet) -> list[Image.Image]:
     strays = found.strays
-    tiles = [captioned(tile(each.thumbnail), each.name) for each in strays[:STRONGEST]]
+    tiles = [captioned(whole_tile(each.picture), each.name) for each in strays[:STRONGEST]]
     title = text(f"In no concept: {len(strays)} of the pictures", size=13)
     return [column([title, row(tiles)])] if strays else []
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from ..diffusion.backend import Family, Vectors
 from ..errors import UserError
 from ..hashing import digest
+from ..pictures import thumbnail
+from .masks import unstretched
 
 Role = Literal["subject", "look", "part"]
 
@@ -53,9 +55,19 @@ class Source:
     """A picture that a set was discovered from."""
 
     name: str
-    thumbnail: Tensor  # uint8 [3, 128, 128], of its central square
-    # Width over height of what its masks cover: all of it, or in older sets its central square.
-    mask_aspect: float = 1.0
+    thumbnail: Tensor  # uint8 [3, 128, 128], stretched over it
+    # Width over height of what the thumbnail and any masks cover. That is all of the picture, or in
+    # sets of format version 1 its central square.
+    aspect: float = 1.0
+
+    @classmethod
+    def of(cls, name: str, picture: Tensor) -> "Source":
+        return cls(name, thumbnail(picture), picture.shape[2] / picture.shape[1])
+
+    @property
+    def picture(self) -> Tensor:
+        """The thumbnail in its own shape, [3, H, W] in [0, 1]."""
+        return unstretched(self.thumbnail, self.aspect)
 
 
 @dataclass(frozen=True, eq=False)

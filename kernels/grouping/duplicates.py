@@ -14,6 +14,7 @@ from .neighbours import NEIGHBOURS
 SIDE = 32  # pixels of a miniature: it keeps outlines, and loses what compression adds
 STEPS = 4  # of alignment at each scale, which undo a crop of a tenth at each edge
 TOLERANCE = 0.45  # copies of photos stay below it, and other photos of one subject lie above
+BLOCK_TOLERANCE = 1.2  # the same for the worst block, which shows a small subject on one backdrop
 AT_ONCE = 256  # for memory; it changes no result
 
 
@@ -56,7 +57,8 @@ def _neighbours(points: Tensor, among: Tensor) -> set[tuple[int, int]]:
 def mismatch(first: Tensor, second: Tensor) -> Tensor:
     """[B]: what differs between aligned miniatures, against what a shift by a pixel would change.
 
-    It grows as the share of the frame that they have in common falls.
+    It grows as the share of the frame that they have in common falls, and is infinite where one
+    block shows another thing.
     """
     warp = torch.zeros(len(first), 4)
     for side in (SIDE // 4, SIDE // 2, SIDE):
@@ -67,10 +69,17 @@ def mismatch(first: Tensor, second: Tensor) -> Tensor:
     slopes = torch.cat(torch.gradient((first + second) / 2, dim=(2, 3)), dim=1)
     overlap = shared.float().mean((1, 2, 3))
 
-    def strength(values: Tensor) -> Tensor:
-        return (((values * shared).square().sum(1).mean((1, 2))) / 3 / overlap).sqrt()
+    errors, detail = ((each * shared).square().sum(1) / 3 for each in (first - second, slopes))
 
-    return (strength(first - second) / (strength(slopes) + LEVEL) / overlap).nan_to_num(torch.inf)
+    def strength(squares: Tensor) -> Tensor:
+        return (squares.mean((1, 2)) / overlap).sqrt()
+
+    def by_block(squares: Tensor) -> Tensor:
+        return F.avg_pool2d(squares, SIDE // 8, SIDE // 16).sqrt().flatten(1)
+
+    whole = strength(errors) / (strength(detail) + LEVEL) / overlap
+    blocks = by_block(errors) / (by_block(detail).maximum(strength(detail)[:, None]) + LEVEL)
+    return whole.where(blocks.amax(1) <= BLOCK_TOLERANCE, torch.inf).nan_to_num(torch.inf)
 
 
 def _warped(first: Tensor, second: Tensor, warp: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -20,9 +20,17 @@ VERSION = 1  # of what is stored: raise it with any change to how a `Kind` is co
 PREVIEW_SIZE = 110  # as a sheet shows it
 
 Kind = Literal[
-    "thumbnail", "preview", "miniature", "scene", "subject", "statistics", "style", "patches"
+    "thumbnail",
+    "aspect",
+    "preview",
+    "miniature",
+    "scene",
+    "subject",
+    "statistics",
+    "style",
+    "patches",
 ]
-SMALL: tuple[Kind, ...] = ("thumbnail", "preview", "miniature")  # which every picture needs
+SMALL: tuple[Kind, ...] = ("thumbnail", "aspect", "preview", "miniature")  # of every picture
 Entry = dict[str, Tensor]
 
 
@@ -118,6 +126,8 @@ class Describer:
         match kind:
             case "thumbnail":
                 return [thumbnail(picture) for picture in batch]
+            case "aspect":
+                return torch.tensor([p.shape[2] / p.shape[1] for p in batch], dtype=torch.float64)
             case "preview":
                 return [to_bytes(_within(picture, PREVIEW_SIZE)) for picture in batch]
             case "miniature":

@@ -82,7 +82,10 @@ def _ungrouped(
     count, duplicates = len(entries), find_duplicates(stacked(entries, "miniature"), points, looks)
     ungrouped = Groups(
         groups=(),
-        sources=tuple(map(Source, pictures.names, (entry["thumbnail"] for entry in entries))),
+        sources=tuple(
+            Source(name, entry["thumbnail"], float(entry["aspect"]))
+            for name, entry in zip(pictures.names, entries, strict=True)
+        ),
         members=torch.zeros(count, 0, dtype=torch.bool),
         soft_assignment=torch.zeros(count, 0),
         doubtful=torch.zeros(count, dtype=torch.bool),

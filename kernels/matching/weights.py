@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..concepts.concept import ConceptSet
+from ..concepts.concept import ConceptSet, Source
+from ..concepts.sources import find_among
 from ..errors import UserError
-from ..identity import recognise, signatures
-from ..pictures import thumbnail
 from .typed_weights import typed_weights
 
 MOST_ALONG_A_TRIANGLE = 32  # 528 frames
@@ -66,11 +65,10 @@ def concept_inputs(
         )
     sources, weights = [concepts.pictures[i] for i in chosen], concepts.weights[chosen, index]
     if not originals:
-        return [source.thumbnail / 255 for source in sources], weights
-    known = signatures(map(thumbnail, originals))
-    wanted = signatures(source.thumbnail for source in sources)
+        return [source.picture for source in sources], weights
+    known = [Source.of("", picture) for picture in originals]
     pictures = []
-    for source, found in zip(sources, recognise(wanted, known), strict=True):
+    for source, found in zip(sources, find_among(sources, known), strict=True):
         if found is None:
             raise UserError(
                 f"'{source.name}' is not among the images. Wire the pictures that the concepts "

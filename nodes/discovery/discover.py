@@ -49,7 +49,7 @@ def _setting(kind: Any, name: str, **options: Any) -> io.Input:
 def _masks(found: ConceptSet) -> list[Any]:
     """One batch [K, h, w] for each picture, of its shape. The host scales masks to fit."""
     pairs = () if found.masks is None else zip(found.masks, found.pictures, strict=True)
-    return or_skipped([unstretched(masks, picture.mask_aspect) for masks, picture in pairs])
+    return or_skipped([unstretched(masks, picture.aspect) for masks, picture in pairs])
 
 
 def _names(start: ConceptSet | None, groups: Groups | None, settings: Settings) -> list[str]:

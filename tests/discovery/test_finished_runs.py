@@ -7,6 +7,7 @@ import torch
 from outcomes import CANCEL, assert_same, raise_at
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
+from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.backends.resident import Resident
 from concept_discovery.formats.concept_sets import set_files
 from concept_discovery.formats.finished_runs import ResultFolder
@@ -83,3 +84,11 @@ def test_a_result_that_cannot_be_kept_or_read_costs_no_more_than_it_must(run, fi
     (kept,) = results.folder.iterdir()
     kept.write_bytes(kept.read_bytes()[:-1])
     assert_same(run(results=results).concepts, first.concepts)
+
+
+def test_loading_an_extractor_leaves_its_fingerprint():
+    extractor = load_extractor("pixels")
+    extractor.weight = torch.nn.Parameter(torch.ones(3))
+    before = extractor.fingerprint()
+    with Managed(extractor).loaded():
+        assert extractor.fingerprint() == before

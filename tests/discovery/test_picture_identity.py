@@ -14,9 +14,10 @@ from concept_discovery.formats.pictures import read_pictures
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
 from concept_discovery.kernels.concepts.discovery.continuation import continuing, continuing_parts
 from concept_discovery.kernels.concepts.editing import merge, subset
+from concept_discovery.kernels.concepts.sources import find_among
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.identity import count_different, recognise, signatures
-from concept_discovery.kernels.pictures import thumbnail
+from concept_discovery.kernels.pictures import square, thumbnail
 
 GARMENTS = sorted((PACK / "demo" / "pictures").glob("*.png"))
 
@@ -138,3 +139,22 @@ def test_parts_keep_their_masks_at_another_size_and_in_any_order():
         continuing_parts(start, sources(GARMENTS[1:3]))
     with pytest.raises(UserError, match="only on the pictures that they were found in"):
         continuing_parts(start, sources(GARMENTS[:4]))
+
+
+def test_pictures_that_differ_only_at_their_ends_are_known_apart():
+    garments = read_pictures(sorted((PACK / "demo" / "pictures").iterdir())[:4])
+    wide = [
+        Source.of(str(n), torch.nn.functional.pad(each, (128, 0)))
+        for n, each in enumerate(garments)
+    ]
+    assert find_among(wide[::-1], wide) == [3, 2, 1, 0]
+    assert count_different((each.thumbnail for each in wide), enough=9) == 4
+    assert wide[0].picture.shape == (3, 128, 384)
+
+
+def test_a_picture_is_known_by_the_central_square_that_version_1_kept():
+    pictures = [scenery(seed, 300, 450) for seed in range(5)]
+    whole = [Source.of("", each) for each in pictures]
+    stored = [Source.of("", square(each, 128)) for each in pictures[:4]]
+    assert find_among(whole, stored) == [0, 1, 2, 3, None]
+    assert find_among(stored, whole) == [0, 1, 2, 3]

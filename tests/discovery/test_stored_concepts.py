@@ -76,11 +76,9 @@ def test_a_set_comes_back_whole_and_each_export_has_its_familys_layout(tmp_path,
 
 def test_the_shape_that_each_pictures_masks_cover_is_stored(tmp_path):
     original = concept_set()
-    wide = replace(
-        original, pictures=tuple(replace(p, mask_aspect=4 / 3) for p in original.pictures)
-    )
+    wide = replace(original, pictures=tuple(replace(p, aspect=4 / 3) for p in original.pictures))
     saved = save_concepts(wide, "pets", [tmp_path])
-    assert {each.mask_aspect for each in load_concepts(saved.files[-1]).pictures} == {4 / 3}
+    assert {each.aspect for each in load_concepts(saved.files[-1]).pictures} == {4 / 3}
 
 
 def test_a_stored_set_of_format_version_1_opens_whole():

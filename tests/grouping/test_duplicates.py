@@ -7,8 +7,13 @@ from hypothesis import strategies as st
 
 from concept_discovery.benchmarks._messy import EDITS, off_centre
 from concept_discovery.benchmarks._photos import as_tensor, class_folders
+from concept_discovery.formats.pictures import read_pictures
 from concept_discovery.kernels.grouping import GroupSettings, find_groups
-from concept_discovery.kernels.grouping.duplicates import TOLERANCE, miniature, mismatch
+from concept_discovery.kernels.grouping.duplicates import (
+    TOLERANCE,
+    miniature,
+    mismatch,
+)
 from concept_discovery.kernels.pictures import InMemory, resized
 
 
@@ -66,3 +71,16 @@ def test_where_looks_are_found_the_same_photos_under_a_filter_are_no_duplicates(
         assert not find_groups(pictures, pixels, GroupSettings(find=find)).duplicates
     with_copy = InMemory([*plain, plain[1][:, 3:, 3:]])
     assert find_groups(with_copy, pixels, GroupSettings(find="looks")).duplicates == {6: 1}
+
+
+def test_small_subjects_on_one_backdrop_are_seldom_taken_for_copies(samples):
+    """Two of one colour can be, in a miniature."""
+    photos = samples / "photos"
+    subjects = [
+        min(folder.iterdir()) for folder in sorted((photos / "dreambooth").iterdir())[:24:4]
+    ]
+    backdrop, *things = read_pictures([min((photos / "paintings").rglob("*.jpg")), *subjects])
+    scenes = resized(backdrop, 256, 256).repeat(len(things), 1, 1, 1)
+    scenes[..., 104:152, 104:152] = torch.stack([resized(each, 48, 48) for each in things])
+    pairs = miniature(scenes)[torch.combinations(torch.arange(len(scenes))).T] / 255
+    assert (mismatch(*pairs) <= TOLERANCE).float().mean() < 0.1

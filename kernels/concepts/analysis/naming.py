@@ -103,7 +103,7 @@ def _appearances(
             "These concepts have no pictures to be named by, as embeddings from other tools do "
             "not. Name a set from Discover Concepts, or rename them with Edit Concepts."
         )
-    pictures = [picture.thumbnail / 255 for picture in concepts.pictures]
+    pictures = [source.picture for source in concepts.pictures]
     pictures += [each.thumbnail / 255 for each in concepts.concepts if each.thumbnail is not None]
     centres = F.normalize(shares @ extract(features, pictures, observe=observe))
     return {name: centres[k] for k, name in enumerate(concepts.names) if shares[k].any()}

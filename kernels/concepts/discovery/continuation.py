@@ -10,6 +10,7 @@ from ...errors import UserError
 from ...identity import recognise, same_picture, signatures
 from ..concept import ConceptSet, Source, rivals_among
 from ..masks import reframed, sightings
+from ..sources import find_among
 from .assignment import Assignment
 
 
@@ -33,7 +34,7 @@ def continuing_parts(start: ConceptSet, sources: tuple[Source, ...]) -> Assignme
     rows = [number if number in own else own[0] for number, own in enumerate(entries)]
     masks = torch.stack(
         [
-            reframed(start.masks[row], start.pictures[row].mask_aspect, source.mask_aspect)
+            reframed(start.masks[row], start.pictures[row].aspect, source.aspect)
             for row, source in zip(rows, sources, strict=True)
         ]
     )
@@ -62,7 +63,7 @@ def _entries(start: ConceptSet, sources: Sequence[Source]) -> list[list[int]]:
         others = sorted(set(namesakes[start.pictures[nearest].name]) - set(copies[nearest]))
         return copies[nearest] + [n for n in others if same_picture(known[nearest], known[n])]
 
-    found = recognise(signatures(source.thumbnail for source in sources), known)
+    found = find_among(sources, start.pictures)
     return [[] if nearest is None else all_of(nearest) for nearest in found]
 
 

@@ -118,9 +118,7 @@ class FromGroups(Origin):
         if self.settings.method == "paper":
             unknown = [replace(group, suggestions=()) for group in self.groups.groups]
             return all_to_all(unknown, self.groups.sources)
-        if self.groups.masks is None:
-            return by_groups(self.groups)
-        return replace(by_groups(self.groups), sources=read_sources(self.pictures, observe))
+        return by_groups(self.groups)
 
     def given(self) -> list[object]:
         """Not the suggestions: they come and go with their reader, and a kept run outlasts that."""
@@ -152,7 +150,7 @@ class FromConcepts(Origin):
     def given(self) -> list[object]:
         start = self.start
         concepts = [(each.identity, each.role, each.templates) for each in start.concepts]
-        known = (part for each in start.pictures for part in (each.thumbnail, each.mask_aspect))
+        known = (part for each in start.pictures for part in (each.thumbnail, each.aspect))
         return [concepts, self.strays, start.weights, start.masks, start.training, *known]
 
     def named(self, concepts: Sequence[Concept]) -> tuple[Concept, ...]:
