@@ -17,7 +17,6 @@ from ..kernels.rng import generator_for
 
 TUNING = range(4, 1000)  # sets of the training split. All others are of the test split
 HELD_OUT = range(1000, 1006)  # discovery is reported on these, so they must shape nothing
-REPORTED = range(4)  # the classifier's sets
 CLASSES, PICTURES_EACH = 5, 5
 
 
