@@ -59,7 +59,9 @@ class Today:
     def ward(self, pictures: Sequence[Tensor], settings: GroupSettings) -> Found:
         """The silhouette chooses the number."""
         points = self._points(pictures, settings).numpy()
-        counts = [settings.num_groups] if settings.num_groups else range(2, len(points) // 2 + 1)
+        if count := settings.num_groups:
+            return Found([torch.tensor(AgglomerativeClustering(count).fit_predict(points))])
+        counts = range(2, len(points) // 2 + 1)
         tried = (AgglomerativeClustering(count).fit_predict(points) for count in counts)
         return Found([torch.tensor(max(tried, key=lambda own: silhouette_score(points, own)))])
 
