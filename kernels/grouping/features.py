@@ -80,9 +80,9 @@ class Describer:
         for hold in (False, True):
             missing = {n: keys[n] for n, entry in entries.items() if entry.keys() != set(kinds)}
             done = max(keys) + 1 - len(missing)
-            observe(Progress("Looking at the pictures", done, len(pictures)))
             if not missing:
                 break
+            observe(Progress("Looking at the pictures", done, len(pictures)))
             for index, entry in self._computed(pictures, kinds, [*missing], done, observe):
                 self.store.save(keys[index], entry)
                 entries[index] = entry if hold or not self.store.load(keys[index]) else {}

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from outcomes import assert_same
+from PIL import ImageChops
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.demo.scenes import scenes
@@ -76,9 +77,12 @@ def test_masks_over_the_central_square_and_over_the_whole_picture_convert(turn):
     assert unstretched(whole, aspect).shape == ((1, 16, 8) if turn else (1, 8, 16))
 
 
-def test_the_sheet_dims_the_thumbnail_by_the_middle_of_a_whole_mask(train):
+def test_the_sheet_shows_all_of_a_picture_and_dims_it_outside_its_mask(train):
     masks = torch.zeros(1, 1, 8, 8, dtype=torch.uint8)
-    masks[..., 2:6] = 255  # just the central square
+    masks[..., 2:6] = 255  # the middle half
     found = train(parts(torch.ones(1, 3, 64, 128), masks))
     undimmed = replace(found, concepts=replace(found.concepts, masks=None))
-    assert discovery_sheet(found).tobytes() == discovery_sheet(undimmed).tobytes()
+    dimmed = ImageChops.difference(discovery_sheet(found), discovery_sheet(undimmed))
+    left, top, right, bottom = dimmed.getbbox()
+    assert right - left == 2 * (bottom - top)
+    assert dimmed.getpixel(((left + right) // 2, (top + bottom) // 2)) == (0, 0, 0)
