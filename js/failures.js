@@ -43,6 +43,7 @@ function addMessage(node, message) {
   const grown = node.size[1];
   return () => {
     node.removeWidget(added);
+    panel.replaceChildren(); // older versions of Nodes 2.0 go on showing the element
     if (node.size[1] === grown) node.setSize([node.size[0], height]);
   };
 }

@@ -1,5 +1,6 @@
 """The pack's socket types, and conversions between the host's values and ours."""
 
+import json
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
@@ -62,6 +63,12 @@ def validated(check: Callable[[str], object], text: str | None) -> bool | str:
     except UserError as error:
         return str(error)
     return True
+
+
+def report_text(report: dict[str, Any]) -> str:
+    """JSON in which a user's names stay text, as ComfyUI 0.3.75 previews it as Markdown."""
+    text = json.dumps(report, ensure_ascii=False)
+    return text.replace("<", "\\u003c").replace("![", "!\\u005b")
 
 
 def to_pictures(images: Sequence[torch.Tensor]) -> list[torch.Tensor]:

@@ -1,6 +1,5 @@
 """The Concept Classifier node."""
 
-import json
 from typing import Any
 
 from comfy_api.latest import io
@@ -18,6 +17,7 @@ from ..sockets import (
     CATEGORY,
     Concepts,
     checkpoint_inputs,
+    report_text,
     seed_input,
     sheet_image,
     to_pictures,
@@ -100,6 +100,4 @@ class ConceptClassifier(io.ComfyNode):
         )
         sheet = sheet_image(label_sheet(results.predictions, pictures.__getitem__))
         report = results.report
-        return io.NodeOutput(
-            report["labels"], sheet, json.dumps(report, ensure_ascii=False), results
-        )
+        return io.NodeOutput(report["labels"], sheet, report_text(report), results)

@@ -1,7 +1,5 @@
 """The Evaluate Concepts node."""
 
-import json
-
 from comfy_api.latest import io
 from torch import Tensor
 
@@ -10,7 +8,7 @@ from ...kernels.concepts.analysis.metrics import evaluate
 from ...kernels.concepts.prompts import parse_words
 from ...kernels.features import Extractor, Loadable
 from ..grouping.finding import feature_store
-from ..sockets import CATEGORY, Features, to_pictures, whole_lists
+from ..sockets import CATEGORY, Features, report_text, to_pictures, whole_lists
 
 
 class ConceptEvaluate(io.ComfyNode):
@@ -66,4 +64,4 @@ class ConceptEvaluate(io.ComfyNode):
         report = evaluate(
             features, pictures, classes, threshold or None, NodeProgress(), feature_store()
         )
-        return io.NodeOutput(json.dumps(report, ensure_ascii=False))
+        return io.NodeOutput(report_text(report))

@@ -1,6 +1,5 @@
 """The Name Concepts node."""
 
-import json
 from dataclasses import asdict
 
 from comfy_api.latest import io
@@ -12,7 +11,7 @@ from ...kernels.concepts.prompts import parse_words
 from ...kernels.features import Extractor, Loadable
 from ..grouping.finding import feature_store
 from ..showing import show_cards
-from ..sockets import CATEGORY, Concepts, Features
+from ..sockets import CATEGORY, Concepts, Features, report_text
 
 
 class ConceptName(io.ComfyNode):
@@ -57,4 +56,4 @@ class ConceptName(io.ComfyNode):
             "without_pictures": [name for name in concepts.names if name not in namings],
         }
         show_cards(named)
-        return io.NodeOutput(named, json.dumps(report, ensure_ascii=False))
+        return io.NodeOutput(named, report_text(report))

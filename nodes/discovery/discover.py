@@ -1,6 +1,5 @@
 """Discover Concepts."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -35,6 +34,7 @@ from ..sockets import (
     Features,
     PictureGroups,
     checkpoint_inputs,
+    report_text,
     seed_input,
     sheet_image,
     to_pictures,
@@ -183,5 +183,5 @@ class DiscoverConcepts(io.ComfyNode):
             )
             show_cards(found := discovery.concepts)
         sheet = sheet_image(discovery_sheet(discovery))
-        report = json.dumps(discovery.report, ensure_ascii=False)
+        report = report_text(discovery.report)
         return io.NodeOutput(found, sheet, report, _masks(found))

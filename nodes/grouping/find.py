@@ -1,6 +1,5 @@
 """The Find Groups node."""
 
-import json
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -16,7 +15,15 @@ from ...kernels.limits import CONCEPTS
 from ...kernels.pictures import InMemory, Pictures
 from ...sheets.groups import group_sheet
 from ..folders import folder_input, folder_stamp, host_folder
-from ..sockets import CATEGORY, Features, PictureGroups, sheet_image, to_pictures, whole_lists
+from ..sockets import (
+    CATEGORY,
+    Features,
+    PictureGroups,
+    report_text,
+    sheet_image,
+    to_pictures,
+    whole_lists,
+)
 from .finding import feature_store, group_in_host
 
 
@@ -90,6 +97,6 @@ class FindGroups(io.ComfyNode):
             raise UserError("`names` are the names of `images`. Wire both, or neither.")
         groups = group_in_host(pictures, settings, features, observe=observe)
         sheet = sheet_image(group_sheet(groups))
-        report = json.dumps(groups.report, ensure_ascii=False)
+        report = report_text(groups.report)
         shown = ui.PreviewImage(sheet, cls=cls).as_dict() | {"text": [report]}
         return io.NodeOutput(groups, sheet, report, ui=shown)

@@ -1,6 +1,5 @@
 """KMM Latent Match and KMM Weight Sweep."""
 
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from ...kernels.matching.search import MatchSettings, Networks, match
 from ...kernels.matching.weights import parse_weights, sweep_weights
 from ...sheets.matching import match_sheet, sweep_sheet
 from ..preflight import check_later_nodes
-from ..sockets import sheet_image, to_image, to_pictures, whole_lists
+from ..sockets import report_text, sheet_image, to_image, to_pictures, whole_lists
 from .inputs import CATEGORY, GanLatents, problem_inputs, search_inputs
 
 
@@ -125,4 +124,4 @@ def solve(
         found = match(networks, pictures, weights, settings, observe)
         drawn = render(gan.network, found.latents, gan.device, observe)
     explanation = sheet_image(sheet(pictures, weights, drawn))
-    return io.NodeOutput(to_image(drawn), found.latents, json.dumps(found.report), explanation)
+    return io.NodeOutput(to_image(drawn), found.latents, report_text(found.report), explanation)
