@@ -180,6 +180,16 @@ def holiday(server, tmp_path, renderer):
     return folder
 
 
+def settled_box(comfy, panel):
+    """A panel gets its place only as the canvas draws, five times a second."""
+    before, box = None, panel.bounding_box()
+    while box is None or box != before:
+        comfy.page.evaluate("app.canvas.draw(true, true)")
+        comfy.page.wait_for_timeout(600)
+        before, box = box, panel.bounding_box()
+    return box
+
+
 def drop(comfy, paths, x, y):
     session = comfy.page.context.new_cdp_session(comfy.page)
     data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
@@ -190,11 +200,12 @@ def drop(comfy, paths, x, y):
 def test_a_chosen_or_dropped_folder_arrives_whole_under_a_new_name(comfy, server, holiday):
     show(comfy, "discover_objects", DiscoverConcepts=2)
     panel, name = comfy.page.locator(".cd-upload"), holiday.name.replace(" ", "_")
+    settled_box(comfy, panel)
     with comfy.page.expect_file_chooser() as chooser:
         panel.get_by_role("button").click()
     chooser.value.set_files(holiday)
     expect(panel.get_by_role("status")).to_have_text(f"2 pictures in input/{name}")
-    box = panel.bounding_box()
+    box = settled_box(comfy, panel)
     for number, above in {2: -10, 3: 70}.items():  # on the panel, then on the rest of the node
         drop(comfy, [holiday], box["x"] + box["width"] / 2, box["y"] - above)
         expect(panel.get_by_role("status")).to_have_text(f"2 pictures in input/{name}_{number}")
@@ -215,7 +226,7 @@ def test_find_groups_takes_a_dropped_folder_and_shows_its_sheet(comfy, server, h
     show(comfy, "find_groups")
     panel = comfy.page.locator(".cd-upload")
     expect(panel).to_be_visible()
-    box = panel.bounding_box()
+    box = settled_box(comfy, panel)
     drop(comfy, [holiday], box["x"] + 10, box["y"] + 10)
     expect(panel.get_by_role("status")).to_contain_text("2 pictures in input/")
     with comfy.page.expect_response(lambda response: "/view?" in response.url) as sheet:

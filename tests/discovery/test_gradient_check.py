@@ -278,6 +278,8 @@ def test_token_merging_passes_where_its_sums_never_repeat_and_keeps_its_fingerpr
     model, *rest = checkpoint_of("SD1")
     merging = node("tomesd.TomePatchModel", model, 0.5)
     before = ComfyBackend(merging, *rest, 128).fingerprint()
-    checked = check(ComfyBackend(merging, *rest, 128))
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)  # the patch draws from the global generator
+        checked = check(ComfyBackend(merging, *rest, 128))
     assert checked.mismatch < 0.05 + 3 * checked.noise
     assert ComfyBackend(merging, *rest, 128).fingerprint() == before
