@@ -10,16 +10,16 @@ from torch import Tensor
 from ..rng import generator_for
 from .clusters import Clustering
 from .neighbours import NEIGHBOURS, squared_distances, to_nearest
-from .outliers import outliers
+from .outliers import LEAST_GAIN, outliers
 
 SAMPLE = 600  # points are clustered, and others join the nearest group; two for the most groups
 MARGIN = 0.1  # over the rival: half of the misplaced photos have less, and 1% of clear ones
 
 
 class Assignment(NamedTuple):
-    """N points in K groups, of which none is empty."""
+    """N points in K groups."""
 
-    labels: Tensor  # long [N]; -1 for a stray. Groups are in the order of their first points
+    labels: Tensor  # long [N]; -1 for a stray
     soft: Tensor  # [N, K], with rows that sum to 1
     doubtful: Tensor  # bool [N]
 
@@ -27,6 +27,27 @@ class Assignment(NamedTuple):
     def members(self) -> Tensor:
         """bool [N, K]."""
         return self.labels[:, None] == torch.arange(self.soft.shape[1])
+
+
+def place(points: Tensor, known: Tensor, labels: Tensor, blank: Tensor | None = None) -> Assignment:
+    """Put points [N, F] into the groups of the `known` [M, F], whose `labels` [M] are 0 to K - 1.
+
+    Each goes by its nearest members, whatever the other points are. Known points with the label -1
+    take no part. Without `blank` [F], the point of an empty picture, none is a stray.
+    """
+    known, labels = known[labels >= 0], labels[labels >= 0]
+    groups = [labels == group for group in range(int(labels.max()) + 1)]
+    squared = squared_distances(points, known)
+    to_groups = torch.stack([to_nearest(squared[:, own]) for own in groups], dim=1)
+    to_own, found = to_groups.min(1)
+    if blank is not None:
+        among = squared_distances(known, known).fill_diagonal_(torch.nan)
+        among = to_nearest(among.masked_fill_(labels[:, None] != labels, torch.nan))
+        usual = (1 - among / squared_distances(known, blank[None])[:, 0]).nanmedian().nan_to_num(0)
+        found[1 - to_own / squared_distances(points, blank[None])[:, 0] < LEAST_GAIN * usual] = -1
+    doubtful = ((to_groups < (1 + MARGIN) * to_own[:, None]).sum(1) > 1) & (found >= 0)
+    odds = (to_own[:, None] / to_groups).nan_to_num(1) ** (2 / MARGIN)
+    return Assignment(found, F.normalize(odds, p=1).float(), doubtful)
 
 
 class FeatureSpace:

@@ -10,7 +10,7 @@ from concept_discovery.benchmarks._grouped import rightly_grouped
 from concept_discovery.kernels.grouping import space as spaces
 from concept_discovery.kernels.grouping.clusters import Clustering
 from concept_discovery.kernels.grouping.neighbours import squared_distances
-from concept_discovery.kernels.grouping.space import FeatureSpace
+from concept_discovery.kernels.grouping.space import FeatureSpace, place
 from concept_discovery.kernels.grouping.wholes import share_out
 
 
@@ -85,6 +85,18 @@ def test_pictures_beyond_the_sample_join_their_own_group(monkeypatch):
     monkeypatch.setattr(spaces, "SAMPLE", 60)
     points, classes = clouds(100, 100, 100, 1)
     assert torch.equal(FeatureSpace(points, BLANK).assign(3).labels, classes.where(classes < 3, -1))
+
+
+@pytest.mark.parametrize("known_each", [1, 2, 5])
+def test_new_points_join_the_given_groups_or_none_whatever_comes_with_them(known_each):
+    points, classes = clouds(8, 8, 8, spread=0.5)
+    known = torch.arange(24) % 8 < known_each
+    given = points[known], classes[known], BLANK
+    new = torch.cat([points[~known], BLANK + 0.1 * points[:20]])
+    found = place(new, *given)
+    assert found.labels.tolist() == classes[~known].tolist() + [-1] * 20
+    assert found.soft[:-20].argmax(1).equal(classes[~known])
+    assert [int(place(each[None], *given).labels) for each in new] == found.labels.tolist()
 
 
 @pytest.mark.parametrize(("subjects", "looks"), [(3, 3), (4, 2), (2, 4)])
