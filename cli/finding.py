@@ -2,15 +2,17 @@
 
 import argparse
 import os
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import torch
 
 from ..backends.resident import Resident
 from ..formats.feature_folder import FeatureFolder
 from ..kernels.features import Extractor, Loadable
-from ..kernels.grouping import Groups, GroupSettings, find_groups
+from ..kernels.grouping import HELP, By, Find, Groups, GroupSettings, find_groups
 from ..kernels.grouping.suggestions import with_suggestions
 from ..kernels.pictures import Pictures
 from ..kernels.progress import Observer, unobserved
@@ -18,6 +20,19 @@ from ..networks.extractors import DEFAULT, load_extractor
 from ..networks.extractors.default_reader import reader_beside
 
 CACHE_VARIABLE = "CONCEPT_DISCOVERY_CACHE"
+
+
+def add_grouping_options(parser: argparse.ArgumentParser) -> None:
+    group, usual = parser.add_argument_group("grouping"), GroupSettings()
+    group.add_argument("--num-groups", type=int, default=usual.num_groups, help=HELP["num_groups"])
+    group.add_argument("--find", choices=get_args(Find), default=usual.find, help=HELP["find"])
+    group.add_argument("--by", choices=get_args(By), default=usual.by, help=HELP["by"])
+    group.add_argument("--looks", type=int, default=usual.looks, help=HELP["looks"])
+    group.add_argument("--ignore-colour", action="store_true", help=HELP["ignore_colour"])
+
+
+def grouping_settings(options: argparse.Namespace) -> GroupSettings:
+    return GroupSettings(**{f.name: getattr(options, f.name) for f in fields(GroupSettings)})
 
 
 def add_feature_options(parser: argparse.ArgumentParser) -> None:

@@ -3,18 +3,22 @@
 import argparse
 import json
 import sys
-from dataclasses import fields
 from pathlib import Path
-from typing import get_args
 
 import torch
 
 from ..formats.files import fill_new_folder, safe_name, saving
 from ..formats.picture_files import PictureFiles
 from ..formats.picture_folders import check_apart
-from ..kernels.grouping import HELP, Find, GroupSettings
 from ..sheets.groups import group_sheet, summary
-from .finding import add_feature_options, chosen_features, feature_store, group_by_options
+from .finding import (
+    add_feature_options,
+    add_grouping_options,
+    chosen_features,
+    feature_store,
+    group_by_options,
+    grouping_settings,
+)
 from .output import prepare_out
 from .progress import terminal_progress
 
@@ -30,16 +34,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="A sheet and the report get a new folder in here. Without it, the report is printed.",
     )
     parser.add_argument("--name", default="groups", help="That folder's name. By default, groups.")
-    group, usual = parser.add_argument_group("grouping"), GroupSettings()
-    group.add_argument("--num-groups", type=int, default=usual.num_groups, help=HELP["num_groups"])
-    group.add_argument("--find", choices=get_args(Find), default=usual.find, help=HELP["find"])
-    group.add_argument("--looks", type=int, default=usual.looks, help=HELP["looks"])
-    group.add_argument("--ignore-colour", action="store_true", help=HELP["ignore_colour"])
+    add_grouping_options(parser)
     add_feature_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    settings = GroupSettings(**{f.name: getattr(options, f.name) for f in fields(GroupSettings)})
+    settings = grouping_settings(options)
     name = safe_name(options.name)
     if options.out:
         check_apart(options.out, options.pictures)

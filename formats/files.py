@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 
 from ..kernels.errors import UserError
 from .changes import signs_of_change
@@ -35,6 +35,12 @@ def relative_path(text: str) -> PurePosixPath:
     return PurePosixPath(*path.parts)
 
 
+def as_text(path: PurePath) -> str:
+    """macOS stores accents apart from their letters, and old archives hold names in no Unicode."""
+    text = path.as_posix().encode(errors="backslashreplace").decode()
+    return unicodedata.normalize("NFC", text)
+
+
 def one_word(text: str) -> str:
     """Letters with their marks, digits, `-` and `_`. Any run of other characters becomes a `_`."""
     word, on_a_letter = "", False
@@ -50,6 +56,12 @@ def safe_name(text: str) -> str:
     """A file name that every system accepts and that `embedding:` reads as one word."""
     name = _shortened(one_word(text), lambda name: _length(name) <= LONGEST_NAME)
     return f"{name}_" if WINDOWS_DEVICES.fullmatch(name) else name
+
+
+def name_to_save(text: str) -> str:
+    """The safe form of a typed name. One that tries to lead elsewhere is refused, not mended."""
+    relative_path(text)
+    return safe_name(text)
 
 
 def fitting_stem(folder: Path, stem: str, suffix: str) -> str:

@@ -1,6 +1,7 @@
 """The report of Find Groups, read back as groups. People may have edited it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -9,7 +10,7 @@ import torch
 from ..kernels.concepts.concept import Role
 from ..kernels.concepts.renaming import IDENTITY, NAME
 from ..kernels.errors import UserError
-from ..kernels.grouping import Group, Groups
+from ..kernels.grouping import Group, Groups, GroupSettings
 from ..kernels.grouping.by_hand import confirmed_groups
 from ..kernels.pictures import Pictures
 from ..kernels.progress import Observer, unobserved
@@ -18,7 +19,8 @@ from ..kernels.progress import Observer, unobserved
 def read_groups(path: Path, pictures: Pictures, observe: Observer = unobserved) -> Groups:
     """Of those pictures. One that the report does not list is a stray."""
     try:
-        entries = json.loads(path.read_bytes())["groups"]
+        report = json.loads(path.read_bytes())
+        entries = report["groups"]
         groups = [_group(entry) for entry in entries]
         listed = [set(_texts(entry["pictures"])) for entry in entries]
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -28,7 +30,11 @@ def read_groups(path: Path, pictures: Pictures, observe: Observer = unobserved) 
     if missing := set().union(*listed) - set(pictures.names):
         raise UserError(f"'{path.name}' lists '{min(missing)}', which is not among the pictures.")
     members = torch.tensor([[name in own for own in listed] for name in pictures.names])
-    return confirmed_groups(pictures, members, groups, observe=observe)
+    return replace(
+        confirmed_groups(pictures, members, groups, observe=observe),
+        settings=GroupSettings(ignore_colour=report.get("ignore_colour") is True),
+        extractor=str(report.get("extractor") or ""),
+    )
 
 
 def _group(entry: dict[str, object]) -> Group:

@@ -8,7 +8,7 @@ from safetensors.torch import save
 
 from ..kernels.errors import UserError
 from ..kernels.matching.generator import Latents
-from .files import check_version, numbered, relative_path, safe_name, saving, write_atomically
+from .files import check_version, name_to_save, numbered, saving, write_atomically
 
 FORMAT, VERSION = "concept-discovery-latents", 1
 SUFFIX = ".safetensors"
@@ -16,11 +16,11 @@ SUFFIX = ".safetensors"
 
 def write_latents(latents: Latents, folder: Path, name: str) -> Path:
     """A name that is taken gets a number, so that nothing is ever overwritten."""
-    relative_path(name)
+    name = name_to_save(name)
     if not latents.codes.isfinite().all():
         raise UserError("These latents hold NaN or infinite values, so they were not saved.")
     metadata = {"format": FORMAT, "version": str(VERSION), "label": str(latents.label)}
-    paths = (folder / f"{stem}{SUFFIX}" for stem in numbered(safe_name(name)))
+    paths = (folder / f"{stem}{SUFFIX}" for stem in numbered(name))
     with saving("the latents"):
         folder.mkdir(parents=True, exist_ok=True)
         path = next(path for path in paths if not path.exists())

@@ -18,6 +18,7 @@ from ..kernels.hashing import digest
 from ..kernels.limits import PICTURES
 from ..kernels.pictures import Pictures
 from ..kernels.progress import Observer, Progress, unobserved
+from .captions import read_captions
 from .changes import signs_of_change
 from .picture_folders import list_pictures
 from .pictures import THREADS, decode_pictures, stored_size
@@ -35,6 +36,8 @@ class PictureFiles(Pictures):
         found = list_pictures(folder)
         PICTURES.check(len(found), "The folder")
         self.names, self.paths = list(found), list(found.values())
+        beside = [path.with_suffix(".txt") for path in self.paths]
+        self.captions = read_captions([p if p.is_file() else None for p in beside], folder)
         self._stamps = list(map(self._stamp, self.paths))
         key = digest("digests", folder.resolve())
         known = _unpacked(store.load(key))

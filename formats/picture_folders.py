@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from ..kernels.errors import UserError
-from .files import natural_key, relative_path, visible_files
+from .files import as_text, natural_key, relative_path, visible_files
 
 # By Pillow's name for the format.
 SUFFIXES = {
@@ -66,12 +66,6 @@ def list_pictures(folder: Path) -> dict[str, Path]:
             "or choose another folder."
         )
     return {name: found[name] for name in sorted(found, key=natural_key)}
-
-
-def as_text(path: Path) -> str:
-    """macOS stores accents apart from their letters, and old archives hold names in no Unicode."""
-    text = path.as_posix().encode(errors="backslashreplace").decode()
-    return unicodedata.normalize("NFC", text)
 
 
 def check_apart(out: Path, pictures: Path) -> None:

@@ -18,7 +18,8 @@ from ..kernels.errors import INSTALL, UserError
 from ..kernels.limits import MOST_PIXELS, PICTURES
 from ..kernels.progress import Observer, Progress, unobserved
 from ..system_memory import free_memory
-from .picture_folders import SUFFIXES, as_text
+from .files import as_text
+from .picture_folders import SUFFIXES
 from .picture_metadata import without_bad_metadata
 from .pixels import decoded_size, shrunk, to_tensor
 

@@ -1,7 +1,7 @@
 """Pictures are float tensors [3, H, W] in [0, 1]. A list of them may mix sizes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +13,14 @@ from .hashing import digest
 THUMBNAIL_SIZE = 128
 LEVEL = 1 / 255  # the least difference that a file of bytes can hold
 
+Item = TypeVar("Item")
+
 
 class Pictures(Protocol):
     """Pictures that are read a few at a time, and whole."""
 
     names: Sequence[str]
+    captions: Sequence[str]  # "" where there is none. Several lines are alternatives
 
     def __len__(self) -> int: ...
 
@@ -30,10 +33,27 @@ class Pictures(Protocol):
     def read(self, indices: Sequence[int], size: int) -> list[Tensor]:
         """They may be shrunk, but not below `size` on the shorter side."""
 
+    def masks(self, indices: Sequence[int]) -> list[Tensor | None]:
+        """What to train on: [H, W] in [0, 1], of any size, over the whole upright picture."""
+        return [None] * len(indices)
+
+    def mask_digests(self) -> Sequence[str]:
+        """With `digests`, they change when a mask does. "" may still be a picture with alpha."""
+        return [""] * len(self)
+
 
 class InMemory(Pictures):
-    def __init__(self, tensors: Sequence[Tensor], names: Sequence[str] | None = None) -> None:
-        self.tensors, self.names = tensors, picture_names(len(tensors), names)
+    def __init__(
+        self,
+        tensors: Sequence[Tensor],
+        names: Sequence[str] | None = None,
+        captions: Sequence[str] | None = None,
+        masks: Sequence[Tensor | None] | None = None,
+    ) -> None:
+        count = len(tensors)
+        self.tensors, self.names = tensors, picture_names(count, names)
+        self.captions = list(map(tidy_caption, _one_each(count, captions, "captions", "")))
+        self._masks = _one_each(count, masks, "masks", None)
 
     def __len__(self) -> int:
         return len(self.tensors)
@@ -46,6 +66,12 @@ class InMemory(Pictures):
 
     def read(self, indices: Sequence[int], size: int) -> list[Tensor]:
         return [self.tensors[index] for index in indices]
+
+    def masks(self, indices: Sequence[int]) -> list[Tensor | None]:
+        return [self._masks[index] for index in indices]
+
+    def mask_digests(self) -> Sequence[str]:
+        return ["" if mask is None else digest(mask) for mask in self._masks]
 
 
 def size_of(picture: Tensor) -> tuple[int, int]:
@@ -87,6 +113,16 @@ def thumbnail(picture: Tensor) -> Tensor:
 
 def picture_names(count: int, names: Sequence[str] | None) -> Sequence[str]:
     """The names that were given, or else numbers."""
-    if names and len(names) != count:
-        raise UserError(f"There are {count} pictures but {len(names)} names.")
-    return names or [f"picture {number}" for number in range(1, count + 1)]
+    numbers = [f"picture {number}" for number in range(1, count + 1)]
+    return _one_each(count, names or numbers, "names", "")
+
+
+def tidy_caption(text: str) -> str:
+    """Without empty lines, spaces around a line, or the line ends of one system."""
+    return "\n".join(filter(None, map(str.strip, text.splitlines())))
+
+
+def _one_each(count: int, given: Sequence[Item] | None, what: str, missing: Item) -> Sequence[Item]:
+    if given and len(given) != count:
+        raise UserError(f"There are {count} pictures but {len(given)} {what}.")
+    return given or [missing] * count

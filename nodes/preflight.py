@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..backends.comfy.jobs import JobGraph, running_node
+from ..formats.files import name_to_save
 from ..kernels.concepts.composition.parser import check_prompts
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.editing import edit, listed_indices
 from ..kernels.concepts.renaming import IDENTITY, new_names, parse_renames
 from ..kernels.errors import UserError
 from .gallery import stand_ins
-from .saving import check_name
 from .showing import SAVERS
 
 
@@ -29,7 +29,7 @@ def check_later_nodes(names: Sequence[str] = ()) -> None:
         with blaming(job, node):
             match job.kind(node), job.values(node):
                 case kind, {"name": name} if kind in SAVERS:
-                    check_name(str(name))
+                    name_to_save(str(name))
                 case "ConceptEdit", {"rename": rename}:
                     parse_renames(str(rename))
     if names:

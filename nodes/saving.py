@@ -9,7 +9,7 @@ from comfy_api.latest import io
 
 from ..backends.comfy.folders import download_entry, output_folder
 from ..formats.changes import FileStates, file_states, still_there
-from ..formats.files import relative_path, safe_name
+from ..formats.files import name_to_save
 from .showing import show_saved
 from .sockets import validated
 
@@ -18,17 +18,12 @@ _reported: defaultdict[tuple[str, str], FileStates] = defaultdict(dict)
 _losses: Counter[tuple[str, str]] = Counter()
 
 
-def check_name(name: str) -> None:
-    relative_path(name)
-    safe_name(name)
-
-
 class SavingNode(io.ComfyNode):
     """A node with a `name` to save under."""
 
     @classmethod
     def validate_inputs(cls, name: str | None = None) -> bool | str:
-        return validated(check_name, name)
+        return validated(name_to_save, name)
 
     @classmethod
     def fingerprint_inputs(cls, name: str | None = None, **_: object) -> int:

@@ -3,12 +3,13 @@
 from .features import NO_STORE, FeatureStore
 from .find import find_groups
 from .groups import Group, Groups
-from .settings import HELP, ROLES, Find, GroupSettings
+from .settings import HELP, ROLES, By, Find, GroupSettings
 
 __all__ = [
     "HELP",
     "NO_STORE",
     "ROLES",
+    "By",
     "FeatureStore",
     "Find",
     "Group",

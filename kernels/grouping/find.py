@@ -35,7 +35,8 @@ def find_groups(
         raise UserError("There are no pictures. Add some.")
     describer = Describer(features, store, settings.in_grey)
     find = _parts if settings.find == "parts" else _wholes
-    return find(pictures, describer, settings, observe)
+    found = find(pictures, describer, settings, observe)
+    return replace(found, settings=settings, extractor=features.network.name)
 
 
 def _wholes(

@@ -1,20 +1,24 @@
 """The result of grouping."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
 from ..concepts.concept import Role, Source
+from ..features import Extractor, Loadable
 from ..pictures import Pictures
+from .settings import GroupSettings
 
 
 @dataclass(frozen=True)
 class Group:
-    name: str  # c1, c2 and so on across the roles, subjects first
+    name: str  # a valid <name>: its folder's, or c1, c2 and so on across the roles, subjects first
     role: Role
     suggestions: tuple[str, ...] = ()  # words for it, best first
+    words: str = ""  # the user's own for it, as their captions have them: "sks dog"
+    repeats: int = 1  # of each picture in an epoch, as in kohya's `10_sks dog`
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,9 @@ class Groups:
     masks: Tensor | None  # of parts: uint8 [N, K, h, w], 0 or 255, stretched over the whole picture
     pictures: Pictures  # where to read them again
     previews: tuple[Tensor, ...] = ()  # uint8 [3, h, w]: each whole picture, small
+    settings: GroupSettings = field(default_factory=GroupSettings)  # that they were found with
+    extractor: str = ""  # the name of the one that they were found with
+    features: Loadable[Extractor] | None = None  # that extractor, if the caller holds it anyway
 
     @property
     def names(self) -> list[str]:
@@ -69,4 +76,6 @@ class Groups:
                 for copy, original in self.duplicates.items()
             ],
             "doubtful": named(self.doubtful),
+            "extractor": self.extractor,
+            "ignore_colour": self.settings.ignore_colour,
         }

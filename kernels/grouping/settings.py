@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from ..concepts.concept import Role
 from ..errors import UserError
 from ..limits import CONCEPTS
 
 Find = Literal["subjects", "looks", "subjects and looks", "parts"]
+By = Literal["auto", "content", "folders"]
 
 ROLES: Mapping[Find, tuple[Role, ...]] = {
     "subjects": ("subject",),
@@ -25,6 +26,9 @@ HELP = {
     "looks": "For subjects and looks: how many of them are looks. 0 chooses.",
     "ignore_colour": "Compare subjects and parts in grey, so that a red coat and a blue one go "
     "together. For subjects and looks it is always so.",
+    "by": "content: by what the pictures show. folders: each subfolder is a group, and loose "
+    "pictures join the nearest or stay out. auto: folders if they are named as for kohya, such as "
+    "10_sks dog, and else content.",
 }
 
 
@@ -34,10 +38,13 @@ class GroupSettings:
     find: Find = "subjects"
     looks: int = 0
     ignore_colour: bool = False
+    by: By = "auto"
 
     def __post_init__(self) -> None:
         if self.find not in ROLES:
             raise UserError(f"`find` must be one of: {', '.join(ROLES)}.")
+        if self.by not in get_args(By):
+            raise UserError(f"`by` must be one of: {', '.join(get_args(By))}.")
         for name in ("num_groups", "looks"):
             if getattr(self, name) < 0:
                 raise UserError(f"`{name}` must be 0 or more, not {getattr(self, name)}.")

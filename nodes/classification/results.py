@@ -5,12 +5,12 @@ from comfy_api.latest import io
 from ...backends.comfy.blocking import or_skipped
 from ...backends.comfy.folders import output_folder
 from ...backends.comfy.progress import NodeProgress
-from ...formats.files import safe_name
+from ...formats.files import name_to_save, safe_name
 from ...formats.labels import TABLE, save_labels
 from ...formats.picture_folders import list_pictures
 from ...kernels.concepts.classification.predictions import Results
 from ...kernels.concepts.classification.settings import HELP
-from ..saving import SavingNode, check_name
+from ..saving import SavingNode
 from ..sockets import CATEGORY, to_image, validated
 from .originals import originals_folder, retouched_from
 
@@ -99,7 +99,7 @@ class SaveLabels(SavingNode):
         originals: str = "",
         decimal_comma: bool = False,
     ) -> io.NodeOutput:
-        check_name(name)
+        name_to_save(name)
         source, wanted = originals_folder(copies, originals), output_folder() / safe_name(name)
         retouched = source is not None and retouched_from(source)
         folder = save_labels(
