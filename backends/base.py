@@ -19,11 +19,13 @@ from ..kernels.diffusion.backend import (
     Prompt,
     Sampling,
     Vectors,
+    loras_in,
 )
 from ..kernels.errors import UserError
 from .checking import Removal, checked_gradient
+from .lora_hooks import Layers, LoraHooks
 from .memory import FIRST_SIDE, Plan, empty_cache, is_out_of_memory
-from .patching import name_of, recomputed, wrapped_forward
+from .patching import name_of, recomputed, replaced, wrapped_forward
 from .planning import PROMPTS_AT_ONCE, Planner
 from .resident import CPU
 
@@ -50,6 +52,7 @@ class StableDiffusion(ABC):
     sigmas: Tensor
     sampling = Sampling(steps=16, cfg=5.0)
     plan = Plan(1)
+    _loras = LoraHooks(dict)  # while it is loaded, those of its own layers
 
     text_device: torch.device  # unless the plan moves the text encoders to the CPU
     compute_dtype: torch.dtype
@@ -70,8 +73,12 @@ class StableDiffusion(ABC):
     def decode_latents(self, latents: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def predict_noise(
-        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None
+    def lora_layers(self) -> Layers:
+        """Of the denoiser and the text encoders. A layer's first name is the one to save it by."""
+
+    @abstractmethod
+    def _predict_noise(
+        self, noisy: Tensor, sigma: Tensor, text: Mapping[str, Tensor], sizes: Tensor | None
     ) -> Tensor: ...
 
     @abstractmethod
@@ -100,7 +107,7 @@ class StableDiffusion(ABC):
     def _token_ids(self, word: str) -> list[int]: ...
 
     @abstractmethod
-    def _encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning: ...
+    def _encode_prompts(self, prompts: Sequence[Prompt]) -> Mapping[str, Tensor]: ...
 
     @property
     def widths(self) -> Mapping[str, int]:
@@ -160,12 +167,13 @@ class StableDiffusion(ABC):
         """As `loaded`, with a given plan in place of a measured one."""
         if gradients:
             self._make_trainable()
-        self.plan = plan
+        self.plan, self._loras = plan, LoraHooks(self.lora_layers)
         with (
             self._on_device(gradients),
+            self._loras,
             torch.set_grad_enabled(gradients),
             # Text encoders compute in fp32, where autograd would keep a second copy of them.
-            wrapped_forward(_of_kind(self.text_encoder, self.text_blocks), recomputed),
+            wrapped_forward(_of_kind(self.text_encoder, self.text_blocks), self._recomputed),
             wrapped_forward(_of_kind(self.denoiser, self.denoiser_blocks), self._as_planned),
         ):
             try:
@@ -241,11 +249,23 @@ class StableDiffusion(ABC):
     def encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
         starts = range(0, len(prompts), PROMPTS_AT_ONCE)
         chunks = [prompts[start : start + PROMPTS_AT_ONCE] for start in starts]
+
+        def encode(chunk: Sequence[Prompt]) -> Mapping[str, Tensor]:
+            with self._loras.applying(list(map(loras_in, chunk))):
+                return self._encode_prompts(chunk)
+
         if len(chunks) > 1 and torch.is_grad_enabled():
-            parts = [checkpoint(self._encode_prompts, c, use_reentrant=False) for c in chunks]
+            parts = [checkpoint(encode, chunk, use_reentrant=False) for chunk in chunks]
         else:
-            parts = [self._encode_prompts(chunk) for chunk in chunks]
-        return {key: torch.cat([part[key] for part in parts]).to(self.device) for key in parts[0]}
+            parts = [encode(chunk) for chunk in chunks]
+        text = {key: torch.cat([part[key] for part in parts]).to(self.device) for key in parts[0]}
+        return Conditioning(text, list(map(loras_in, prompts)))
+
+    def predict_noise(
+        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None
+    ) -> Tensor:
+        with self._loras.applying(conditioning.loras):
+            return self._predict_noise(noisy, sigma, conditioning, sizes)
 
     def _make_trainable(self) -> None:
         self._refuse_quantised()
@@ -262,10 +282,20 @@ class StableDiffusion(ABC):
                     )
 
     def _as_planned(self, block: nn.Module) -> Callable[..., Tensor]:
-        plain, frugal = block.forward, recomputed(block)
+        plain, frugal = block.forward, self._recomputed(block)
         return lambda *args, **kwargs: (frugal if self.plan.checkpointing else plain)(
             *args, **kwargs
         )
+
+    def _recomputed(self, block: nn.Module) -> Callable[..., Tensor]:
+        """By the time of its backward pass, another batch's LoRAs may be in place."""
+        forward = block.forward
+
+        def run(*args: object, **kwargs: object) -> Tensor:
+            as_now = replaced(self._loras, "batch", self._loras.batch)
+            return recomputed(as_now(forward))(*args, **kwargs)
+
+        return run
 
 
 def checked_resolution(resolution: int, own: int) -> int:

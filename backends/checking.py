@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..kernels.concepts.prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
-from ..kernels.diffusion.backend import CheckedGradient
+from ..kernels.diffusion.backend import CheckedGradient, Conditioning
 from ..kernels.diffusion.denoiser import NOT_FINITE
 from ..kernels.diffusion.gradient_check import Agreement, GradientCheck, Inputs, WrongGradient
 from ..kernels.diffusion.noise import nearest_sigmas
@@ -57,7 +57,7 @@ def agreement_of(backend: "StableDiffusion", side: int, seed: int) -> CheckedGra
 
     def predict(noisy: Tensor, sigma: Tensor, conditioning: Inputs) -> Tensor:
         with _same_draws(backend.device):
-            return backend.predict_noise(noisy, sigma, conditioning)
+            return backend.predict_noise(noisy, sigma, Conditioning(conditioning))
 
     text = GradientCheck(encode, backend.text_encoder, word, torch.float32, generator)
     agreements, checks = [_run(text, "text encoder")], []

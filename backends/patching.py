@@ -54,9 +54,8 @@ def wrapped_forward(
                 vars(module)["forward"] = forward
 
 
-def recomputed(module: torch.nn.Module) -> Callable[..., Any]:
-    """The module's forward method, which drops its activations and recomputes them for backward."""
-    forward = module.forward
+def recomputed(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """A forward method that drops its activations, and recomputes them for backward."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
         if not torch.is_grad_enabled():

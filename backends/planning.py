@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ..kernels.diffusion.backend import Conditioning
 from ..kernels.errors import UserError
 from .live_tensors import Usage, usage_of
 from .memory import GIB, HEADROOM, LARGEST_TENSOR, WORKSPACE, Plan, Trials, empty_cache
@@ -96,7 +97,7 @@ class Planner:
         def work() -> None:
             text = {key: own.clone().requires_grad_(self.gradients) for key, own in prompt.items()}
             noisy = torch.ones(1, backend.latent_shape[0], side, side, device=backend.device)
-            noise = backend.predict_noise(noisy, noisy.new_ones(1), text)
+            noise = backend.predict_noise(noisy, noisy.new_ones(1), Conditioning(text))
             if noise.requires_grad:
                 noise.square().mean().backward()
 

@@ -41,7 +41,9 @@ def ours(backend: StableDiffusion, batch: int, concepts: int = CONCEPTS) -> Iter
 def bare(backend: StableDiffusion, batch: int) -> Iterator[Step]:
     """One forward and backward pass, down to the text conditioning, and nothing else."""
     with backend.loaded_as(True, Plan(batch)):
-        text = {k: v.requires_grad_() for k, v in backend.encode_prompts([[""]] * batch).items()}
+        text = backend.encode_prompts([[""]] * batch)
+        for each in text.values():
+            each.requires_grad_()
         noisy = torch.randn(batch, 4, *[backend.resolution // 8] * 2, device=backend.device)
 
         def step() -> None:

@@ -30,7 +30,7 @@ def _share(concepts: ConceptSet, index: int) -> float:
 
 
 def _card(concepts: ConceptSet, index: int, prompt: Prompt) -> Card:
-    concept, (before, _, after) = concepts.concepts[index], prompt
+    concept, (before, *_, after) = concepts.concepts[index], prompt
     sources = [concepts.pictures[n] for n in concepts.strongest_pictures(index)[:PICTURES]]
     return {
         "id": concept.identity,

@@ -16,7 +16,7 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
 
-from ...kernels.diffusion.backend import Conditioning, Family, Prompt
+from ...kernels.diffusion.backend import Family, Prompt
 from ...kernels.errors import UserError
 from ..base import (
     DISTILLED,
@@ -29,6 +29,7 @@ from ..base import (
 )
 from ..checking import Removal
 from ..fingerprints import fingerprint_of
+from ..lora_hooks import Layers
 from ..memory import shared_memory
 from .gradients import differentiable, training_attention
 from .identity import changing_parts, ingredients
@@ -38,6 +39,7 @@ from .loading import (
     reclaimable_memory,
     without_paging,
 )
+from .lora_layers import denoiser_layers, text_layers
 from .patches import built_in, removable
 from .text import text_encoders, text_family, token_tables, tokenize
 
@@ -92,17 +94,18 @@ class ComfyBackend(StableDiffusion):
         pictures = self.vae.decode(self._format.process_out(latents * self._deviation))
         return pictures.movedim(-1, 1).float().cpu()
 
-    def predict_noise(
-        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None
+    def lora_layers(self) -> Layers:
+        return denoiser_layers(self.model) | text_layers(self.clip)
+
+    def _predict_noise(
+        self, noisy: Tensor, sigma: Tensor, text: Mapping[str, Tensor], sizes: Tensor | None
     ) -> Tensor:
         noisy, sigma = noisy * self._deviation, sigma * self._deviation
         options = {**self.transformer_options, "sigmas": sigma, "cond_or_uncond": [0]}
         if self.family == "SDXL":
             told = self._size_embeddings(sizes_of(noisy, sizes)).to(noisy.device)
-            conditioning = {**conditioning, "y": torch.cat([conditioning["y"], told], dim=1)}
-        denoised = self.model.model.apply_model(
-            noisy, sigma, transformer_options=options, **conditioning
-        )
+            text = {**text, "y": torch.cat([text["y"], told], dim=1)}
+        denoised = self.model.model.apply_model(noisy, sigma, transformer_options=options, **text)
         return (noisy - denoised) / sigma.view(-1, 1, 1, 1)
 
     def available_memory(self) -> int:
@@ -150,7 +153,7 @@ class ComfyBackend(StableDiffusion):
         sections, *_ = self.clip.tokenize(word, return_word_ids=True).values()
         return [token for token, _, word_id in sections[0] if word_id]
 
-    def _encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
+    def _encode_prompts(self, prompts: Sequence[Prompt]) -> Mapping[str, Tensor]:
         """The host's own `encode_from_tokens` takes one prompt, and would reload the weights."""
         tokens = [tokenize(self.clip, prompt, disable_weights=True) for prompt in prompts]
         states = []

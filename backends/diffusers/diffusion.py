@@ -12,7 +12,7 @@ from diffusers.models.resnet import ResnetBlock2D
 from torch import Tensor, nn
 from transformers.models.clip.modeling_clip import CLIPEncoderLayer
 
-from ...kernels.diffusion.backend import Conditioning, Prompt
+from ...kernels.diffusion.backend import Prompt
 from ...kernels.errors import UserError
 from ..base import (
     DISTILLED,
@@ -24,9 +24,11 @@ from ..base import (
     weight_bytes,
 )
 from ..fingerprints import fingerprint_of
+from ..lora_hooks import Layers
 from ..memory import MIB, is_out_of_memory, shared_memory
 from ..patching import name_of, without_cudnn_attention
 from ..slots import SLOT_ID, with_slots
+from .lora_layers import pipeline_layers
 from .pipelines import training_sigmas
 from .precision import computed_in_float32, upcast_attention
 
@@ -99,13 +101,16 @@ class DiffusersBackend(StableDiffusion):
         pictures = self._through_vae(lambda z: vae.decode(z).sample, latents / self._latent_scale)
         return (pictures / 2 + 0.5).clamp(0, 1)
 
-    def predict_noise(
-        self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None
+    def lora_layers(self) -> Layers:
+        return pipeline_layers(self.pipeline)
+
+    def _predict_noise(
+        self, noisy: Tensor, sigma: Tensor, text: Mapping[str, Tensor], sizes: Tensor | None
     ) -> Tensor:
         steps = (sigma[:, None].log() - self.sigmas.to(sigma).log()).abs().argmin(1)
         sigma = sigma.view(-1, 1, 1, 1)
         shrink = (1 + sigma**2).rsqrt()
-        extra = {key: value.to(self.compute_dtype) for key, value in conditioning.items()}
+        extra = {key: value.to(self.compute_dtype) for key, value in text.items()}
         if self.family == "SDXL":
             extra["time_ids"] = sizes_of(noisy, sizes).to(noisy)
         output = self.denoiser(
@@ -185,7 +190,7 @@ class DiffusersBackend(StableDiffusion):
     def _token_ids(self, word: str) -> list[int]:
         return self.pipeline.tokenizer(word, add_special_tokens=False).input_ids
 
-    def _encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
+    def _encode_prompts(self, prompts: Sequence[Prompt]) -> Mapping[str, Tensor]:
         outputs = {key: self._run_encoder(key, prompts) for key in self._encoders}
         if self.family == "SDXL":
             layer = -(self.clip_skip or 2)

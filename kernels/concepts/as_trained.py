@@ -2,7 +2,7 @@
 
 from ..diffusion.backend import Prompt
 from .concept import ConceptSet, rivals_among
-from .prompts import fill, templates_of
+from .prompts import plain_prompt
 
 
 def resolution_for(concepts: ConceptSet | None, chosen: int) -> int:
@@ -11,7 +11,7 @@ def resolution_for(concepts: ConceptSet | None, chosen: int) -> int:
 
 
 def prompts_for(concepts: ConceptSet) -> list[Prompt]:
-    return [fill(templates_of(each)[0], each.vectors) for each in concepts.concepts]
+    return list(map(plain_prompt, concepts.concepts))
 
 
 def rival_groups(concepts: ConceptSet) -> list[list[int]]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..diffusion.backend import Family, Vectors
+from ..diffusion.lora import Lora
 from ..errors import UserError
 from ..hashing import digest
 from ..pictures import thumbnail
@@ -21,7 +22,7 @@ IDENTITY_LENGTH = 12  # hexadecimal digits
 
 def vector_count(vectors: Vectors) -> int:
     """The tokens that a concept takes in a prompt, which is the same for every encoder."""
-    return len(next(iter(vectors.values())))
+    return len(next(iter(vectors.values()), ()))
 
 
 def numbered_name(index: int) -> str:
@@ -37,17 +38,25 @@ def rivals_among(roles: Sequence[Role]) -> list[list[int]]:
 @dataclass(frozen=True, eq=False)
 class Concept:
     name: str
-    vectors: Vectors
+    vectors: Vectors  # none if it is a LoRA alone
     role: Role = "subject"
     thumbnail: Tensor | None = None  # a generated sample, uint8 [3, 128, 128]
     templates: tuple[str, ...] = ()  # the prompts that it was trained in, if they are known
     resolution: int = 0  # and the size that it was trained at
     name_is_suggested: bool = False  # by a model, so that a better suggestion may replace it
+    lora: Lora | None = None
+    trigger: str = ""  # the words that stand for it in a prompt, if it has no vectors
+
+    @property
+    def phrase(self) -> tuple[str | Vectors | Lora, ...]:
+        """What `<name>` stands for in a prompt."""
+        return self.vectors or self.trigger, *([self.lora] if self.lora else [])
 
     @cached_property
     def identity(self) -> str:
-        """The same under any name and in any set or file, since only the vectors count."""
-        return digest({key: rows.float() for key, rows in self.vectors.items()})[:IDENTITY_LENGTH]
+        """The same under any name and in any set or file, since only what was learned counts."""
+        vectors = {key: rows.float() for key, rows in self.vectors.items()}
+        return digest(vectors, *([self.lora.identity] if self.lora else []))[:IDENTITY_LENGTH]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ..diffusion.backend import Prompt
+from ..diffusion.lora import Lora
 from ..errors import UserError
 from .concept import Concept, Role, Vectors
 
@@ -50,9 +51,13 @@ def templates_of(concept: Concept) -> Sequence[str]:
     return concept.templates or TEMPLATES[concept.role]
 
 
-def fill(template: str, vectors: Vectors) -> Prompt:
+def fill(template: str, *phrase: str | Vectors | Lora) -> Prompt:
     before, after = template.split(PLACE)
-    return before, vectors, after
+    return before, *phrase, after
+
+
+def plain_prompt(concept: Concept) -> Prompt:
+    return fill(templates_of(concept)[0], *concept.phrase)
 
 
 def parse_templates(text: str) -> tuple[str, ...]:

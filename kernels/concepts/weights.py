@@ -63,7 +63,7 @@ def solve(
     mine = [queries[index] for index in workers.share(len(queries)).tolist()]
     tests = [_begin(query, exhaustive) for query in mine]
     pending = [pair for pair in zip(mine, tests, strict=True) if not pair[1].decided]
-    conditioning = denoiser.backend.encode_prompts(prompts) if pending else {}
+    conditioning = denoiser.backend.encode_prompts(prompts) if pending else Conditioning({})
     draw = partial(_draw, denoiser, conditioning, seed, between_batches)
     start, stop, before = 0, max_draws if exhaustive else FIRST_ROUND, denoiser.forward
     while pending and start < max_draws:

@@ -8,14 +8,32 @@ from typing import Literal, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from .lora import Lora
+
 T = TypeVar("T")
 
 Family = Literal["SD1", "SD2", "SDXL"]
 Vectors = Mapping[str, Tensor]  # one [n, D] tensor for each text encoder
-Prompt = Sequence[str | Vectors]  # text with token vectors in it
-Conditioning = Mapping[str, Tensor]  # opaque, but every tensor has one row for each prompt
+Prompt = Sequence[str | Vectors | Lora]  # text with token vectors in it, and LoRAs for all of it
 
 ENCODERS: Mapping[Family, tuple[str, ...]] = {"SD1": ("l",), "SD2": ("h",), "SDXL": ("l", "g")}
+
+
+class Conditioning(dict[str, Tensor]):
+    """Encoded prompts. The tensors are opaque, but each has one row for each prompt."""
+
+    def __init__(self, text: Mapping[str, Tensor], loras: Sequence[Sequence[Lora]] = ()) -> None:
+        super().__init__(text)
+        self.loras = loras or [()] * len(next(iter(text.values()), ()))
+
+    def rows(self, chosen: Tensor) -> "Conditioning":
+        text = {key: values[chosen] for key, values in self.items()}
+        return Conditioning(text, [self.loras[row] for row in chosen.tolist()])
+
+
+def loras_in(prompt: Prompt) -> list[Lora]:
+    """Each once, however often its concept is named."""
+    return list(dict.fromkeys(part for part in prompt if isinstance(part, Lora)))
 
 
 @dataclass(frozen=True)
@@ -93,7 +111,7 @@ class Backend(Protocol):
         """The median length of each text encoder's token vectors."""
 
     def encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
-        """Gradients reach the vectors in the prompts."""
+        """Gradients reach the vectors in the prompts. Their LoRAs go with them."""
 
     def predict_noise(
         self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None

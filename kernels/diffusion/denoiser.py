@@ -98,7 +98,7 @@ class Denoiser:
         """As `predict`, with gradients. The caller counts the passes and handles lack of memory."""
 
         def run(rows: slice) -> Tensor:
-            chosen = {key: values[prompts[rows]] for key, values in conditioning.items()}
+            chosen = conditioning.rows(prompts[rows])
             own = None if sizes is None else sizes[rows]
             return self.backend.predict_noise(noisy[rows], sigma[rows], chosen, own)
 

@@ -17,6 +17,7 @@ from concept_discovery.backends.memory import Plan
 from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.to_diffusers import to_diffusers
 from concept_discovery.formats.picture_files import PictureFiles
+from concept_discovery.kernels.diffusion.backend import Conditioning
 from concept_discovery.kernels.diffusion.buckets import Bucket, by_shape, encode, nearest_bucket
 from concept_discovery.kernels.diffusion.denoiser import Denoiser, add_noise
 from concept_discovery.kernels.pictures import squares
@@ -149,7 +150,7 @@ def test_the_plan_for_the_square_has_room_for_every_bucket(demo, gradients):
     sizes = {nearest_bucket((100, long), 128, backend.side_multiple) for long in range(100, 9000)}
 
     def one_pass(size):
-        text = {k: v.clone().requires_grad_(gradients) for k, v in prompt.items()}
+        text = Conditioning({k: v.clone().requires_grad_(gradients) for k, v in prompt.items()})
         noisy = torch.ones(1, 4, *(side // 8 for side in size), device=backend.device)
         predicted = backend.predict_noise(noisy, noisy.new_ones(1), text)
         if gradients:

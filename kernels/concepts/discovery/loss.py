@@ -120,7 +120,9 @@ def total_loss(
         return total
     with torch.set_grad_enabled(backward):
         encoded = backend.encode_prompts(batch.prompts(concepts))
-        gathered = {key: value.detach().requires_grad_(backward) for key, value in encoded.items()}
+        gathered = Conditioning(
+            {k: v.detach().requires_grad_(backward) for k, v in encoded.items()}
+        )
         for some in mine.micro_batches(backend.passes_at_once):
             errors = losses(denoiser, some, gathered, weights)
             loss = (errors.log() if recipe.log_loss else errors).sum()
