@@ -44,13 +44,17 @@ def read_split(split: Split) -> tuple[torch.Tensor, torch.Tensor]:
     return read("images-idx3", 16).view(-1, 1, 28, 28), read("labels-idx1", 8).long()
 
 
+def enlarged(grey: torch.Tensor) -> torch.Tensor:
+    """Bytes [N, 1, 28, 28] to pictures [N, 1, 64, 64] in [0, 1], with a border."""
+    return F.interpolate(F.pad(grey / 255, [2] * 4), RESOLUTION, mode="bilinear")
+
+
 def tinted(split: Split, indices: torch.Tensor, generator: torch.Generator) -> Garments:
     """Those pictures of the split, each in a random tint."""
     grey, labels = read_split(split)
     tints = torch.randint(len(TINTS), indices.shape, generator=generator)
-    large = F.interpolate(F.pad(grey[indices] / 255, [2] * 4), RESOLUTION, mode="bilinear")
     colours = torch.tensor(list(TINTS.values()))[tints]
-    return Garments(large * colours[:, :, None, None], labels[indices], tints)
+    return Garments(enlarged(grey[indices]) * colours[:, :, None, None], labels[indices], tints)
 
 
 def training_batch(size: int, generator: torch.Generator) -> Garments:
