@@ -32,7 +32,8 @@ class ConceptANDComposer(io.ComfyNode):
                     dynamic_prompts=True,
                     placeholder="a photo of <c1> AND a wheat field :0.7",
                     tooltip="Terms joined by AND or AND_PERP. A term may end in a weight such as "
-                    ":0.7 or :-0.5, and may hold <concepts>, MASK(1) and STEPS(0, 0.5).",
+                    ":0.7 or :-0.5, and may hold <concepts>, STEPS(0, 0.5), and MASK(1) or a "
+                    "region such as MASK(0 0.5, 0 1), which is the left half.",
                 ),
                 io.String.Input(
                     "negative",

@@ -294,6 +294,15 @@ def test_a_term_acts_only_under_its_mask_and_in_its_steps(sd1):
     assert distance(latents, by_hand(sd1, rule)) < 1e-4
 
 
+def test_a_region_in_numbers_samples_as_its_mask_does(sd1):
+    corner = torch.zeros(64, 64)
+    corner[12:40, 20:] = 1  # its edges cut through the latent's cells
+    prompt = "a boat MASK({}) AND_PERP fog :-0.5 MASK({})"
+    masked = composed(sd1, prompt.format(1, 2), mask_1=LEFT, mask_2=corner)
+    boxed = composed(sd1, prompt.format("0 0.5", "0.3125 1, 0.1875 0.625"))
+    assert torch.equal(ksampler(sd1.model, *boxed, batch=2), ksampler(sd1.model, *masked, batch=2))
+
+
 def test_after_the_noisy_steps_one_joined_prompt_takes_over(sd1):
     def rule(eps, sigma):
         late = conjunction([0.75], texts=["a boat, a wheat field"])

@@ -17,14 +17,19 @@ from concept_discovery.kernels.concepts.composition.parser import (
     parse_negative,
     parse_terms,
 )
+from concept_discovery.kernels.concepts.composition.regions import Box
 from concept_discovery.kernels.errors import UserError
 
 FULL_WIDTH = {code: code + 0xFEE0 for code in range(0x21, 0x7F)} | {0x20: 0x3000}
 
 
+def region(term):
+    return term.mask if isinstance(term.mask, Box) else id(term.mask)
+
+
 def meaning(text, concepts=CONCEPTS):
     return [
-        (spelled(term.prompt, concepts), term.weight, term.perpendicular, id(term.mask), term.steps)
+        (spelled(term.prompt, concepts), term.weight, term.perpendicular, region(term), term.steps)
         for term in parse_terms(text, concepts, MASKS)
     ]
 
@@ -45,6 +50,7 @@ SAME = """
     แมวสีANDหมา | แมวสี AND หมา
     a AND PERP b | a AND-PERP b | a ANDPERP b | a AND_perp b | a and_perp b | a AND_PERP b
     a MASK (1) | a mask(1) | a Mask (1) | a ＭＡＳＫ（１） | a MASK(1)
+    a mask (0 .5) | a MASK（０　０．５，０　１） | a MASK( 0 0.5 ,0 1. ) | a MASK(0 0.5, 0 1)
     猫MASK(1) | 猫 MASK(1)
     a STEPS (0, 0.5) | a steps(0,.5) | a STEPS（0，0.5） | a STEPS(0、0。5) | a STEPS(0, 0.5)
     ＜c1＞ | <c1＞ | ＜ｃ１＞ | <<c1>> | ＜ c1 ＞ | <c1>
@@ -85,6 +91,12 @@ REFUSED = """
     MASK takes | a ^MASKS(1) | a ^MAKS(1) | a ^MASK1 | a ^MASK 1
     MASK takes | a ^mask_1 | a ^MASK[1] | a ^MASK:1
     MASK takes | a (^MASK 1) | a ^MASK (1 | a ^mask(mask_1) | a ^AREA(0 0.5) | a ^MASK (1, 3)
+    MASK takes | a ^MASK(0, 0.5) | a ^MASK(0, 0.5, 0, 1) | a ^MASK(0 0.5 0 1) | a ^MASK(0 0,5)
+    MASK takes | a ^MASK(0 50%) | a ^MASK(0 0.5, 0 1, 0.8) | a ^MASK(0.5) | a ^MASK(0-0.5, 0-1)
+    MASK takes | a ^MASK 0 0.5 | a ^MASK[0.5 1, 0 1] | a ^REGION(0 0.5, 0 1) | a ^masks (0.5 1)
+    not pixels | a ^MASK(0 256, 0 512) | a ^MASK(-0.1 0.5) | a ^MASK(0 1, 0.5 1.01)
+    is empty | a ^MASK(0.5 0.5) | a ^MASK(0.5 0, 0.5 1) | a ^MASK(0 1, 1 0.5)
+    only one MASK | a MASK(1) ^MASK(0 0.5)
     closing '>' | a ^<cl | a ^<cl AND <c2> | a^<c1 | 一张^＜麦田 | ^<c1< | ^<boot, red | ^<कि
     opening '<' | a ^c1> | a ^cl> AND b | ^c1>red | 一张^c1＞ | >^c1> | a ^बिल्ली>
     no concept | ^<cl> | ^<C1> | ^＜c9＞ | ^< c9 > | ^<c9 > | ^< salt AND peper> | ^<🐱>

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...diffusion.backend import Prompt
+from .regions import Region, fitted_mask
 
 ALL_STEPS = (0.0, 1.0)
 
@@ -21,7 +21,7 @@ class Term:
     prompt: Prompt
     weight: float = 1.0
     perpendicular: bool = False
-    mask: Tensor | None = None  # [M, H, W] of any size, repeated over the batch of latents
+    mask: Region | None = None
     steps: tuple[float, float] = ALL_STEPS  # shares of the noise schedule, from pure noise on
 
     @property
@@ -46,12 +46,6 @@ def orthogonal(vector: Tensor, normal: Tensor, mask: Tensor | float) -> Tensor:
     overlap = (mask * vector * normal).sum((1, 2, 3), keepdim=True)
     length = (mask * normal * normal).sum((1, 2, 3), keepdim=True)
     return mask * (vector - torch.where(length > 0, overlap / length, 0) * normal)
-
-
-def fitted_mask(mask: Tensor, latents: Tensor) -> Tensor:
-    """[M, H, W] as [B, 1, h, w], for latents [B, C, h, w]."""
-    small = F.interpolate(mask.float()[:, None], latents.shape[-2:], mode="area").to(latents)
-    return small[torch.arange(len(latents)) % len(small)]
 
 
 def joined_after(terms: Sequence[Term], share: float) -> list[Term]:
