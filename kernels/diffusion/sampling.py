@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..progress import Observer, Progress, unobserved
-from .backend import Prompt, Sampling
+from .backend import Prompt, Sampling, loras_in
 from .denoiser import Denoiser, sigma_at
 from .noise import EVERY_LEVEL
 
@@ -21,11 +21,14 @@ def sample(
     sampling: Sampling,
     observe: Observer = unobserved,
 ) -> Tensor:
-    """DDIM with classifier-free guidance. Each prompt gets every noise [S, ...]: [P, S, ...]."""
+    """DDIM with classifier-free guidance. Each prompt gets every noise [S, ...]: [P, S, ...].
+
+    A prompt's LoRAs act on its unconditional pass too, as they do in a model that has loaded them.
+    """
     backend, steps, guided = denoiser.backend, sampling.steps, sampling.cfg != 1
-    conditioning = backend.encode_prompts([*prompts, ""])
-    own = torch.arange(len(prompts)).repeat_interleave(len(noise))
-    rows = torch.cat([own, torch.full_like(own, len(prompts))]) if guided else own
+    empty = [["", *loras_in(prompt)] for prompt in prompts] if guided else []
+    conditioning = backend.encode_prompts([*prompts, *empty])
+    rows = torch.arange(len(prompts) + len(empty)).repeat_interleave(len(noise))
     # Pure noise stands only for the model's greatest sigma, which with zero terminal SNR is huge.
     between = sigma_at(backend, EVERY_LEVEL.at(torch.linspace(1, 0, steps + 1)[1:-1]))
     sigmas = [float(backend.sigmas[-1]), *between.tolist(), 0.0]
