@@ -13,6 +13,7 @@ from ..diffusion.lora import Lora
 from ..errors import UserError
 from ..hashing import digest
 from ..pictures import thumbnail
+from .likeness import Likeness
 from .masks import unstretched
 
 Role = Literal["subject", "look", "part"]
@@ -46,6 +47,7 @@ class Concept:
     name_is_suggested: bool = False  # by a model, so that a better suggestion may replace it
     lora: Lora | None = None
     trigger: str = ""  # the words that stand for it in a prompt, if it has no vectors
+    likeness: Likeness | None = None  # of its samples, when it was trained
 
     @property
     def phrase(self) -> tuple[str | Vectors | Lora, ...]:
