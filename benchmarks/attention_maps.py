@@ -1,67 +1,74 @@
-"""How well the maps find garments in known places, on the demo model."""
+"""How often the `inpaint_concept` example masks the right garment, on the demo model."""
 
 import argparse
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import get_args
 
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from ..backends.comfy.attention import ComfyAttentionBackend
+from ..backends.comfy.diffusion import ComfyBackend
+from ..backends.comfy.managed import Managed
 from ..backends.resident import Resident
+from ..demo.examples import settings_in
 from ..demo.garments import GARMENTS, unseen_set
 from ..demo.model import Checkpoint, load_checkpoint
-from ..demo.scenes import overlaps, peak_hits, scenes
-from ..kernels.concepts.analysis.maps import MapSettings, concept_maps, to_masks
+from ..demo.scenes import Scenes, overlaps, scenes, side_by_side, verdicts
+from ..kernels.concepts.analysis.maps import Method
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.concepts.discovery.discover import discover
 from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.editing import subset
-from ..kernels.pictures import resized
 from ..networks.extractors import load_extractor
+from ..nodes.composition import ConceptAttentionMaps
+from ..nodes.sockets import to_image
 from ._timing import clock
 
-# The defaults were chosen on trousers, sneakers, bags and pullovers.
-NAMES = ("tshirt", "dress", "boot", "sandal")
-SIDE = 128  # of a picture with two garments
-DEFAULT = MapSettings()
-CONTENDERS = {
-    "denoising (default)": DEFAULT,
-    "denoising, no smoothing": replace(DEFAULT, smoothing=0),
-    "attention": replace(DEFAULT, method="attention"),
-}
+# The methods were shaped on the training split.
+NAMES = ("sneaker", "pullover", "tshirt", "dress", "boot")
+SIDE = 128  # of a square picture with two garments
 
 
 def discovered(demo: Checkpoint) -> ConceptSet:
     """Concepts from five unlabelled pictures of each garment, put in the order of `NAMES`."""
-    known = unseen_set(NAMES, 5, seed=2)
-    settings = Settings(num_concepts=len(NAMES), steps=100, samples=0, ignore_colour=True)
-    backend, features = ComfyAttentionBackend(*demo), Resident(load_extractor())
+    known = unseen_set(NAMES, 5, seed=10)
+    settings = Settings(num_concepts=len(NAMES), samples=0, ignore_colour=True)
+    backend, features = ComfyBackend(*demo), Resident(load_extractor())
     concepts = discover(backend, list(known.pictures), settings, lambda: features).concepts
     members = torch.stack([known.garments == GARMENTS.index(name) for name in NAMES]).float()
     return subset(concepts, linear_sum_assignment(members @ concepts.weights, True)[1].tolist())
 
 
-def compare(demo: Checkpoint, concepts: ConceptSet, count: int) -> None:
-    pictures, truth = scenes(NAMES, count, each=2, side=SIDE, seed=1)
-    there, backend = truth.any((2, 3)), ComfyAttentionBackend(*demo, SIDE)
-    print(f"  {'':26}peak on it   IoU   absent: area   seconds a picture")
-
-    def report(name: str, maps: torch.Tensor, seconds: float = 0) -> None:
-        masks = to_masks(maps, DEFAULT.threshold)
-        hits, iou = peak_hits(maps, truth).mean(), overlaps(masks, truth).mean()
-        print(f"  {name:26}{hits:8.2f}{iou:9.2f}{masks[~there].mean():10.3f}{seconds:14.2f}")
-
-    print(f"  {'a random place':26}{truth[there].float().mean():8.2f}")
-    report("brightness alone", pictures.amax(1, keepdim=True).expand(truth.shape))
-    for name, settings in CONTENDERS.items():
-        started = clock()
-        maps = concept_maps(backend, concepts, list(pictures), settings)
-        seconds = (clock() - started) / count
-        report(name, torch.stack([resized(m, SIDE, SIDE) for m in maps]), seconds)
+def compare(demo: Checkpoint, concepts: ConceptSet, scene: Scenes, methods: Sequence[str]) -> None:
+    """The node itself, as the example sets it. `only` changes no mask, so all come at once."""
+    inputs = settings_in("inpaint_concept", "ConceptAttentionMaps") | demo._asdict()
+    inputs |= {"concepts": concepts, "images": to_image(scene.pictures), "only": ""}
+    inputs |= {"features": Managed(load_extractor())}
+    truth = scene.truth
+    for method in methods:
+        started, lists = clock(), {k: [v] for k, v in (inputs | {"method": method}).items()}
+        _, (masks,), _ = ConceptAttentionMaps.execute(**lists).args
+        seconds, masks = (clock() - started) / len(truth), masks.unflatten(0, (len(truth), -1))
+        sought, absent = masks[:, : truth.shape[1]], masks.clone()
+        absent[:, : truth.shape[1]][truth.any((2, 3))] = torch.nan
+        right, wrong = (each.mean() for each in verdicts(sought, truth))
+        name = f"{method} (the example)" if method == inputs["method"] else method
+        figures = f"{overlaps(sought, truth).mean():7.2f}{absent.nanmean():14.1%}{seconds:12.2f}"
+        print(f"  {name:26}{right:6.0%}{wrong:7.0%}{figures}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=16, help="pictures")
-    count, demo = parser.parse_args().count, load_checkpoint()
-    compare(demo, discovered(demo), count)
+    parser.add_argument("--count", type=int, default=20, help="pictures of each kind")
+    parser.add_argument("--methods", nargs="+", choices=get_args(Method), default=get_args(Method))
+    options, demo = parser.parse_args(), load_checkpoint()
+    concepts, count = discovered(demo), options.count
+    kinds = {
+        "A sneaker beside a pullover": side_by_side(NAMES[:2], count, seed=11),
+        "Any two side by side": side_by_side(NAMES, count, seed=12),
+        "Any two, anywhere in a square": scenes(NAMES, count, each=2, side=SIDE, seed=13),
+    }
+    for title, scene in kinds.items():
+        print(f"{title:29}right  wrong    IoU  absent: area  s a picture")
+        with torch.inference_mode():
+            compare(demo, concepts, scene, options.methods)

@@ -10,6 +10,11 @@ from .server import Graph
 FOLDER = PACK / "workflows"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.json"))
 MADE_FOR = 512  # the side of the examples' pictures
+LENGTHS = {  # the inputs that are in pixels, by node type
+    "EmptyLatentImage": ("width", "height"),
+    "SolidMask": ("width", "height"),
+    "GrowMask": ("expand",),
+}
 DEMO_CLIP = "open_clip/demo-clip"
 
 # The demo's stand-ins for what a user would download or bring, by input and value.
@@ -42,6 +47,12 @@ def example(name: str) -> Graph:
     return on_the_demo(api_version(name))
 
 
+def settings_in(name: str, kind: str) -> dict[str, Any]:
+    """The widgets' values on an example's one node of that type, as the demo runs it."""
+    (inputs,) = (node["inputs"] for node in example(name).values() if node["class_type"] == kind)
+    return {key: value for key, value in inputs.items() if not isinstance(value, list)}
+
+
 def on_the_demo(graph: Graph) -> Graph:
     for node in graph.values():
         inputs = node["inputs"]
@@ -49,6 +60,6 @@ def on_the_demo(graph: Graph) -> Graph:
             inputs[name] = STAND_INS.get((name, str(value)), value)
         if node["class_type"] == "CheckpointLoaderSimple":
             node.update(class_type="ConceptDemoCheckpoint", inputs={})
-        elif node["class_type"] in ("EmptyLatentImage", "SolidMask"):
-            inputs |= {side: inputs[side] * RESOLUTION // MADE_FOR for side in ("width", "height")}
+        for length in LENGTHS.get(node["class_type"], ()):
+            inputs[length] = inputs[length] * RESOLUTION // MADE_FOR
     return graph

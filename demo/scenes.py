@@ -1,6 +1,7 @@
 """Pictures with known garments in known places, and concepts whose meaning is known."""
 
 from collections.abc import Sequence
+from itertools import cycle, permutations
 from typing import NamedTuple
 
 import torch
@@ -44,6 +45,34 @@ def scenes(names: Sequence[str], count: int, each: int, side: int, seed: int) ->
             pictures[index] = pictures[index].maximum(placed)
             truth[index, kind] = placed.amax(0) > INK
     return Scenes(pictures, truth)
+
+
+def side_by_side(names: Sequence[str], count: int, seed: int) -> Scenes:
+    """Wide pictures of two test-split garments. Each pair comes in turn, either way round."""
+    pool, pairs = unseen_set(names, count, seed), cycle(permutations(range(len(names)), 2))
+    pictures = torch.zeros(count, 3, RESOLUTION, 2 * RESOLUTION)
+    truth = torch.zeros(count, len(names), *pictures.shape[2:], dtype=torch.bool)
+    for index, pair in zip(range(count), pairs, strict=False):
+        for kind, margins in zip(pair, [(0, RESOLUTION), (RESOLUTION, 0)], strict=True):
+            garment = pool.pictures[pool.garments == GARMENTS.index(names[kind])][index]
+            placed = F.pad(garment, margins)
+            pictures[index] += placed
+            truth[index, kind] = placed.amax(0) > INK
+    return Scenes(pictures, truth)
+
+
+def verdicts(masks: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """For each garment that is there, whether its mask [N, K, H, W] is right, and whether wrong.
+
+    A right one covers most of it and under a quarter of the others. A wrong one covers more of them
+    than of it.
+    """
+    there, others = truth.any((2, 3)), truth.any(1, keepdim=True) & ~truth
+    own, other = (
+        (((masks > 0) & each).sum((2, 3)) / each.sum((2, 3)).clamp(min=1))[there]
+        for each in (truth, others)
+    )
+    return ((own > 0.5) & (other < 0.25)).float(), (other > own).float()
 
 
 def peak_hits(maps: Tensor, truth: Tensor) -> Tensor:

@@ -18,6 +18,10 @@ from ..kernels.errors import UserError
 from .gallery import stand_ins
 from .showing import SAVERS
 
+MASKS = 1  # the output of Concept Attention Maps
+MASK_FILTERS = ("GrowMask", "FeatherMask", "InvertMask", "ThresholdMask")
+INPAINTERS = ("VAEEncodeForInpaint", "InpaintModelConditioning")
+
 
 def check_later_nodes(names: Sequence[str] = ()) -> None:
     """`names` are those of the concepts that the running node will put out, if they are known."""
@@ -34,6 +38,33 @@ def check_later_nodes(names: Sequence[str] = ()) -> None:
                     parse_renames(str(rename))
     if names:
         _check_mentions(job, source, _named(names), needed)
+
+
+def check_one_mask_each(only: str, names: Sequence[str]) -> None:
+    """For Concept Attention Maps, which is about to put out the masks of those concepts."""
+    if running := running_node():
+        _check_inpainting(*running, only, names)
+
+
+def _check_inpainting(job: JobGraph, maps: str, only: str, names: Sequence[str]) -> None:
+    """The host would stop on the tensors' shapes, with no word of the cause."""
+
+    def takes_masks(node: str) -> bool:
+        source, output = job.wires(node).get("mask", (node, None))
+        if source == maps or output is None:
+            return output == MASKS
+        return job.kind(source) in MASK_FILTERS and takes_masks(source)
+
+    pictures = job.wires(maps).get("images")
+    painters = (node for node in job.after(maps) & job.needed() if job.kind(node) in INPAINTERS)
+    if len(names) > 1 and any(
+        job.wires(node).get("pixels") == pictures and takes_masks(node) for node in painters
+    ):
+        cause = f"names {len(names)}" if only.strip() else f"is empty, which means all {len(names)}"
+        raise UserError(
+            f"Inpainting takes one mask for each picture, but `only` {cause} concepts. "
+            f"Put the one to replace there: {', '.join(f'<{name}>' for name in names)}."
+        )
 
 
 def _check_mentions(job: JobGraph, source: str, concepts: ConceptSet, needed: set[str]) -> None:

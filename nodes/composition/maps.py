@@ -7,16 +7,23 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ...backends.comfy.attention import ComfyAttentionBackend
+from ...backends.comfy.extractor_files import extractor_roots
+from ...backends.comfy.managed import Managed
+from ...backends.comfy.page import send_text
 from ...backends.comfy.progress import NodeProgress
 from ...kernels.concepts.analysis.maps import OWN_STEPS, MapSettings, Method, concept_maps, to_masks
 from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.concept import ConceptSet
 from ...kernels.concepts.editing import listed_indices
+from ...kernels.features import Extractor
 from ...kernels.progress import Progress
+from ...networks.extractors import load_extractor
 from ...sheets.overlays import at_full_size, check_room, maps_sheet
+from ..preflight import check_one_mask_each
 from ..sockets import (
     CATEGORY,
     Concepts,
+    Features,
     checkpoint_inputs,
     seed_input,
     sheet_image,
@@ -26,10 +33,20 @@ from ..sockets import (
 )
 
 
+def _not_found(maps: list[Tensor], names: list[str]) -> str:
+    """Why masks are empty. Of many concepts, most are absent from any one picture."""
+    empty = sum(not each.any() for each in maps)
+    if not empty:
+        return ""
+    sought = f"<{names[0]}> was not" if len(names) == 1 else "None of the concepts was"
+    where = "the picture" if len(maps) == 1 else f"{empty} of the {len(maps)} pictures"
+    return f"{sought} found in {where}, so nothing is masked there."
+
+
 class ConceptAttentionMaps(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
-        seed = seed_input("Chooses the noise of the denoising method.")
+        seed = seed_input("Chooses the noise of the regions and denoising methods.")
         seed.optional = True
         return io.Schema(
             node_id="ConceptAttentionMaps",
@@ -63,8 +80,9 @@ class ConceptAttentionMaps(io.ComfyNode):
                     options=list(get_args(Method)),
                     default=MapSettings.method,
                     optional=True,
-                    tooltip="denoising: where a concept explains the picture better than the "
-                    "others. attention: the paper's cross-attention along a DDIM inversion.",
+                    tooltip="regions: cuts out each thing in the picture, and gives it to the "
+                    "concept that explains it best. denoising: compares the concepts at each place "
+                    "of the whole picture. attention: the paper's cross-attention along a DDIM inversion.",
                 ),
                 io.Float.Input(
                     "smoothing",
@@ -74,7 +92,7 @@ class ConceptAttentionMaps(io.ComfyNode):
                     step=0.01,
                     optional=True,
                     tooltip="How far a map spreads over like colours, as a share of the picture's "
-                    "side. Lower it for small things; 0 turns it off.",
+                    "side. Lower it for small things; 0 turns it off. Regions need none.",
                 ),
                 io.Int.Input(
                     "steps",
@@ -82,8 +100,8 @@ class ConceptAttentionMaps(io.ComfyNode):
                     min=0,
                     max=1000,
                     optional=True,
-                    tooltip="More are steadier and slower. 0 is {denoising} for denoising and "
-                    "{attention} for attention.".format(**OWN_STEPS),
+                    tooltip="More are steadier and slower. 0 is up to {regions} for regions, "
+                    "{denoising} for denoising and {attention} for attention.".format(**OWN_STEPS),
                 ),
                 io.Int.Input(
                     "resolution",
@@ -92,10 +110,15 @@ class ConceptAttentionMaps(io.ComfyNode):
                     max=4096,
                     step=8,
                     optional=True,
-                    tooltip="Whole pictures are scaled to about the area of a square of this side. "
-                    "0 is the size that the concepts were discovered at.",
+                    tooltip="The model sees a picture, or a thing in it, at about the area of a "
+                    "square of this side. 0 is the size that the concepts were discovered at.",
                 ),
                 seed,
+                Features.Input(
+                    "features",
+                    optional=True,
+                    tooltip="What the regions method finds things by. Unwired: DINOv2-small.",
+                ),
             ],
             outputs=[
                 io.Image.Output(
@@ -121,14 +144,19 @@ class ConceptAttentionMaps(io.ComfyNode):
         images: list[Tensor],
         only: str = "",
         resolution: int = 0,
+        features: Managed[Extractor] | None = None,
         **options: Any,
     ) -> io.NodeOutput:
         settings, pictures = MapSettings(**options), to_pictures(images)
         shown = listed_indices(only, concepts)
+        names = [concepts.names[index] for index in shown]
+        check_one_mask_each(only, names)
         check_room(pictures, len(shown))
         backend = ComfyAttentionBackend(model, clip, vae, resolution_for(concepts, resolution))
         progress = NodeProgress()
-        maps = concept_maps(backend, concepts, pictures, settings, shown, progress)
+        if features is None and settings.method == "regions":
+            features = Managed(load_extractor(roots=extractor_roots()))
+        maps = concept_maps(backend, concepts, pictures, settings, shown, progress, features)
 
         # Each batch that came in gives one batch of overlays and one of masks.
         drawn, masks = [], []
@@ -137,5 +165,5 @@ class ConceptAttentionMaps(io.ComfyNode):
             overlays, soft = at_full_size(pictures[start:end], maps[start:end])
             drawn.append(to_image(overlays))
             masks.append(to_masks(soft, settings.threshold))
-        sheet = maps_sheet(pictures, maps, [concepts.names[index] for index in shown])
-        return io.NodeOutput(drawn, masks, sheet_image(sheet))
+        send_text(_not_found(maps, names))
+        return io.NodeOutput(drawn, masks, sheet_image(maps_sheet(pictures, maps, names)))

@@ -8,12 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from concept_discovery.backends.comfy.attention import ComfyAttentionBackend
+from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.demo import scenes
+from concept_discovery.demo.examples import settings_in
 from concept_discovery.demo.stock import generate
 from concept_discovery.kernels.concepts.analysis.maps import MapSettings, concept_maps, scaled
+from concept_discovery.kernels.concepts.analysis.things import alone_and_joined, paint_labels
 from concept_discovery.kernels.concepts.concept import ConceptSet
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.heatmaps import edge_aware
+from concept_discovery.networks.extractors import load_extractor
 from concept_discovery.nodes.composition.maps import ConceptAttentionMaps
 from concept_discovery.nodes.sockets import to_image
 from concept_discovery.sheets.overlays import maps_sheet
@@ -37,12 +41,54 @@ def test_masks_find_each_of_two_garments_far_better_than_chance(demo, word_conce
     names = ("trousers", "sneaker", "bag", "pullover")
     pictures, truth = scenes.scenes(names, count=6, each=2, side=128, seed=5)
     images, there = [to_image(pictures)], truth.any((2, 3))
-    _, (maps,), _ = run_node(demo, word_concepts(*names), images, resolution=128, threshold=0)
+    options = {"method": "denoising", "resolution": 128, "threshold": 0}
+    _, (maps,), _ = run_node(demo, word_concepts(*names), images, **options)
     maps = maps.view(truth.shape)
     chance = truth[there].float().mean()  # also the overlap of a mask that covers everything
     assert chance < 0.12
     assert scenes.peak_hits(maps, truth).mean() >= 0.75
     assert scenes.overlaps(maps >= MapSettings.threshold, truth).mean() > 3 * chance
+
+
+@pytest.mark.usefixtures("unseen_set")
+def test_the_inpainting_examples_settings_mask_the_right_one_of_two(demo, word_concepts):
+    pictures, truth = scenes.side_by_side(["sneaker", "pullover"], count=6, seed=21)
+    concepts = word_concepts("sneaker", "pullover", "bag")
+    options = settings_in("inpaint_concept", "ConceptAttentionMaps") | {"only": ""}
+    _, (masks,), _ = run_node(demo, concepts, [to_image(pictures)], **options)
+    present, absent = masks.unflatten(0, (6, 3)).split(2, dim=1)
+    right, wrong = scenes.verdicts(present, truth)
+    assert right.mean() > 0.8
+    assert not wrong.any()
+    assert absent.sum() < 0.2 * truth.sum()
+
+
+def test_where_nothing_stands_out_the_whole_picture_is_compared(demo, word_concepts):
+    plain, concepts = [torch.full((1, 64, 64, 3), 0.3)], word_concepts("boot", "bag")
+    options = {"steps": 2, "threshold": 0, "features": Managed(load_extractor("pixels"))}
+    _, by_region, _ = run_node(demo, concepts, plain, **options)
+    _, by_place, _ = run_node(demo, concepts, plain, method="denoising", **options)
+    torch.testing.assert_close(by_region, by_place)
+
+
+def test_regions_that_touch_are_also_tried_as_one_thing():
+    masks = alone_and_joined(torch.tensor([[1, 2, 0, 3]]))
+    assert masks[:, 0].tolist() == [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1], [1, 1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "unexplained", "expected"),
+    [
+        ([0, 1, 1, 0], [0, 0, 0, 0], [[1, 0, 0, 0], [0, 1, 0, 1]]),  # two things that touch
+        ([0, 1, 1, 0], [0, 0.9, 0, 0], [[1, 1, 0, 0], [0, 0, 0, 1]]),  # a piece of one thing
+        ([0, 0, 0, 0], [0, 0, 0.9, 0], [[1, 1, 0, 0], [0, 0, 0, 0]]),  # something else beside it
+        ([0, 0, 0, 0], [1, 1, 0.7, 0.9], [[0, 0, 0, 1], [0, 0, 0, 0]]),  # the best that there is
+    ],
+)
+def test_a_place_goes_by_the_smallest_thing_that_a_concept_explains(labels, unexplained, expected):
+    masks = alone_and_joined(torch.tensor([[1, 2, 0, 3]]))
+    maps = paint_labels(masks, torch.tensor(labels), torch.tensor(unexplained).float(), 2)
+    assert maps[:, 0].tolist() == expected
 
 
 @pytest.mark.parametrize("tall", [False, True])
@@ -52,7 +98,8 @@ def test_masks_find_garments_at_both_ends_of_a_long_picture(demo, word_concepts,
     margins = [(0, 0, 0, 134), (0, 0, 134, 0)] if tall else [(0, 134), (134, 0)]
     apart = torch.stack([torch.nn.functional.pad(ends[:, k], margins[k]) for k in (0, 1)], dim=1)
     truth, images = apart.amax(2) > scenes.INK, [to_image(apart.amax(1))]
-    _, (maps,), _ = run_node(demo, word_concepts(*names), images, resolution=112, threshold=0)
+    options = {"method": "denoising", "resolution": 112, "threshold": 0}
+    _, (maps,), _ = run_node(demo, word_concepts(*names), images, **options)
     assert scenes.peak_hits(maps.view(truth.shape), truth).mean() >= 0.75
 
 
@@ -93,9 +140,11 @@ def test_outputs_follow_the_pictures_sizes_and_batches(tiny, family, method):
     assert all(batch.min() >= 0 and batch.max() <= 1 for batch in (*drawn, sheet))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["regions", *METHODS])
 def test_a_map_depends_on_neither_company_nor_memory(demo, word_concepts, monkeypatch, method):
     concepts, images = word_concepts("boot", "bag", "dress"), noise(2, 64, 64, 3)
+    if method == "regions":
+        images = torch.nn.functional.pad(images, (0, 0, 20, 20, 20, 20))
     options = {"method": method, "steps": 2, "threshold": 0}
     _, (together,), _ = run_node(demo, concepts, [images], **options)
     monkeypatch.setattr(ComfyAttentionBackend, "passes_at_once", 2)

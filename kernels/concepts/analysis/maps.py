@@ -1,10 +1,11 @@
 """Where each concept lives in a picture (figures 4 and 5)."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, count, pairwise
+from itertools import chain, pairwise
 from typing import Literal, Protocol, get_args
 
 import torch
@@ -15,22 +16,26 @@ from ...diffusion.buckets import Latent, encode
 from ...diffusion.denoiser import NOT_FINITE, Denoiser, add_noise, sigma_at
 from ...diffusion.noise import EVERY_LEVEL, SCORING
 from ...errors import UserError
+from ...features import Extractor, Loadable
 from ...heatmaps import edge_aware
-from ...pictures import resized
+from ...pictures import resized, size_of
 from ...progress import Observer, Progress, unobserved
 from ...rng import generator_for
 from ..as_trained import prompts_for, rival_groups
 from ..concept import ConceptSet
+from ..weights import MOST_DRAWS
+from .things import Things, classify_things, find_things
 
-Method = Literal["denoising", "attention"]
+Method = Literal["regions", "denoising", "attention"]
+Locator = Callable[[Latent, int, Callable[[], None]], Tensor]
 
-OWN_STEPS = {"denoising": 8, "attention": 50}
+OWN_STEPS = {"regions": MOST_DRAWS, "denoising": 8, "attention": 50}
 FAINTEST = 0.5  # a map is scaled by its own peak, or by this share of its rivals' if greater
 
 
 @dataclass(frozen=True)
 class MapSettings:
-    method: Method = "denoising"
+    method: Method = "regions"
     steps: int = 0  # 0 is the method's own
     smoothing: float = 0.15  # a share of the picture's side
     threshold: float = 0.4
@@ -56,10 +61,12 @@ def concept_maps(
     settings: MapSettings,
     shown: Sequence[int] | None = None,
     observe: Observer = unobserved,
+    features: Loadable[Extractor] | None = None,
 ) -> list[Tensor]:
     """For each picture, small maps [K, h, w] in [0, 1] that cover all of it.
 
-    `shown` chooses and orders the concepts. It does not change their maps.
+    `shown` chooses and orders the concepts. It does not change their maps. The regions method needs
+    `features`.
     """
     concepts.check_fits(backend.family, backend.widths)
     backend.check_memory(gradients=False)
@@ -67,34 +74,50 @@ def concept_maps(
     apart = settings.method == "attention"  # its maps do not depend on each other
     groups = [list(shown)] if apart else [g for g in rival_groups(concepts) if set(g) & set(shown)]
     order = [list(chain(*groups)).index(index) for index in shown]
-    latents: list[Latent] = []
-    for picture in pictures:
-        observe(Progress("Encoding", len(latents), len(pictures)))
-        latents += encode(backend, [picture])
+    # A look covers the whole picture, and so may a subject where nothing stands out.
+    by_thing = [settings.method == "regions" and concepts.roles[g[0]] != "look" for g in groups]
+    masks = [torch.zeros(0)] * len(pictures)
+    if any(by_thing):
+        assert features is not None, "The regions method needs `features`."
+        masks = find_things(features, pictures, observe)
+    encoded: list[tuple[Latent, Things]] = []
+    for picture, own in zip(pictures, masks, strict=True):
+        observe(Progress("Encoding", len(encoded), len(pictures)))
+        encoded.append((encode(backend, [picture])[0], Things.of(backend, picture, own)))
 
-    steps, maps, done = settings.steps or OWN_STEPS[settings.method], [], count(1)
+    steps = settings.steps or OWN_STEPS[settings.method]
+    maps: list[Tensor] = []
 
     def report() -> None:
-        observe(Progress("Locating", next(done), len(pictures) * len(groups) * steps))
+        observe(Progress("Locating", len(maps), len(pictures)))
+
+    def place_by_place(locate: Locator, picture: Tensor, latent: Latent) -> Tensor:
+        raw = locate(latent, steps, report).cpu()
+        if not raw.isfinite().all():
+            raise UserError(NOT_FINITE)
+        smooth = edge_aware(latent.bucket.extend(raw), picture.float().cpu(), settings.smoothing)
+        return scaled(smooth, apart)
 
     with backend.loaded(gradients=False):
         prompts = prompts_for(concepts)
-        locators = [_locator(backend, [prompts[k] for k in group], settings) for group in groups]
-        for picture, latent in zip(pictures, latents, strict=True):
-            raw = torch.cat([locate(latent, steps, report).cpu() for locate in locators])
-            if not raw.isfinite().all():
-                raise UserError(NOT_FINITE)
-            smooth = edge_aware(
-                latent.bucket.extend(raw), picture.float().cpu(), settings.smoothing
-            )
-            by_group = smooth.split([len(group) for group in groups])
-            maps.append(torch.cat([scaled(each, apart) for each in by_group])[order])
+        rivals = [[prompts[index] for index in group] for group in groups]
+        locators = [_locator(backend, own, settings) for own in rivals]
+        for picture, (latent, things) in zip(pictures, encoded, strict=True):
+            by_group = [
+                classify_things(backend, own, things, steps, settings.seed, report)
+                if cut and things.latents
+                else place_by_place(locate, picture, latent)
+                for own, locate, cut in zip(rivals, locators, by_thing, strict=True)
+            ]
+            size = max(map(size_of, by_group), key=math.prod)
+            maps.append(torch.cat([resized(each, *size) for each in by_group])[order])
+            report()
     return maps
 
 
 def _locator(
     backend: AttentionBackend, prompts: Sequence[Prompt], settings: MapSettings
-) -> Callable[[Latent, int, Callable[[], None]], Tensor]:
+) -> Locator:
     """One of the two methods below, ready for these concepts."""
     if settings.method == "attention":
         places = torch.stack([backend.concept_places(prompt) for prompt in prompts])
