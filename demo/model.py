@@ -111,4 +111,10 @@ def load_checkpoint(dtype: torch.dtype = torch.float32) -> Checkpoint:
     table = unknown_words(len(modules["text"].get_parameter(TOKEN_TABLE)))
     table[weights.pop("token_ids")] = weights.pop("token_rows").float()
     modules.load_state_dict({**weights, f"text.{TOKEN_TABLE}": table})
+    checkpoint.model.cached_patcher_init = _load_model, (dtype,)
     return checkpoint
+
+
+def _load_model(dtype: torch.dtype, **_: Any) -> comfy.model_patcher.ModelPatcher:
+    """Newer hosts call this for a copy of the weights, as their Train LoRA does."""
+    return load_checkpoint(dtype).model

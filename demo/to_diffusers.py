@@ -19,7 +19,10 @@ from .model import Checkpoint
 
 @torch.inference_mode(False)
 def to_diffusers(checkpoint: Checkpoint, resolution: int = 64) -> Any:
-    """It shares memory with the checkpoint."""
+    """It shares memory with the checkpoint.
+
+    No config of diffusers' describes the trained demo model, so that one cannot be saved.
+    """
     family = text_family(checkpoint.clip)
     sampling = checkpoint.model.get_model_object("model_sampling")
     v = isinstance(sampling, comfy.model_sampling.V_PREDICTION)
@@ -63,6 +66,13 @@ def save_layout(pipeline: Any, folder: Path) -> None:
             part.save_pretrained(folder / name)
 
 
+class _NoAttention(torch.nn.Module):
+    """Stands where diffusers' blocks have a transformer and the source has none."""
+
+    def forward(self, hidden: torch.Tensor, **_: Any) -> tuple[torch.Tensor]:
+        return (hidden,)
+
+
 def _adopt(network: Any, weights: dict[str, torch.Tensor]) -> Any:
     network.load_state_dict({k: alias(weights[k]) for k in network.state_dict()}, assign=True)
     return network.eval().requires_grad_(False)
@@ -75,6 +85,7 @@ def _unet(checkpoint: Checkpoint, resolution: int) -> Any:
     layers = config["num_res_blocks"][0]
     depths = config["transformer_depth"][::layers]
     heads, head_width = config["num_heads"], config["num_head_channels"]
+    attends_in_middle = config["transformer_depth_middle"] >= 0
     block = next(m for m in source.modules() if isinstance(m, BasicTransformerBlock))
     sizes = {
         "addition_embed_type": "text_time",
@@ -91,11 +102,16 @@ def _unet(checkpoint: Checkpoint, resolution: int) -> Any:
             transformer_layers_per_block=[max(1, depth) for depth in depths],
             attention_head_dim=[heads if heads > 0 else width // head_width for width in widths],
             cross_attention_dim=config["context_dim"],
-            use_linear_projection=config["use_linear_in_transformer"],
+            use_linear_projection=config.get("use_linear_in_transformer", False),
+            mid_block_type="UNetMidBlock2DCrossAttn" if attends_in_middle else "UNetMidBlock2D",
             upcast_attention=block.attn1.attn_precision == torch.float32,
             **(sizes if config.get("adm_in_channels") else {}),
         )
     weights, names = source.state_dict(), comfy.utils.unet_to_diffusers(config)
+    for level, up in enumerate(unet.up_blocks):
+        for place in range(len(getattr(up, "attentions", ()))):
+            if f"up_blocks.{level}.attentions.{place}.proj_in.weight" not in names:
+                up.attentions[place] = _NoAttention()
     return _adopt(unet, {name: weights[names[name]] for name in unet.state_dict()})
 
 
@@ -111,6 +127,9 @@ def _vae(checkpoint: Checkpoint) -> Any:
     }
     with init_empty_weights():
         vae = diffusers.AutoencoderKL(**config)
+        if not source.encoder.num_res_blocks:  # then nothing widens it, as diffusers would expect
+            unwidened = config | {"block_out_channels": widths[:1] * len(widths)}
+            vae.encoder = diffusers.AutoencoderKL(**unwidened).encoder
     return _adopt(vae, convert_ldm_vae_checkpoint(source.state_dict(), config))
 
 
