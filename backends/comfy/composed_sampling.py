@@ -2,25 +2,27 @@
 
 A hook on the conditioning wraps the host's batched model call. Each term is predicted on its own in
 that one call, and the composed result goes back in the positive's place. Guidance and whatever
-patches it then run as for any prompt.
+patches it then run as for any prompt. Where terms have LoRAs, the negative is composed likewise.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
-from typing import Any
+from itertools import chain, groupby
+from typing import Any, cast
 
 import torch
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper
 from comfy.samplers import CFGGuider, get_area_and_mult
 from torch import Tensor
 
-from ...kernels.concepts.composition.terms import ALL_STEPS, Term, compose
+from ...kernels.concepts.composition.terms import ALL_STEPS, Term, adapted_negative, compose
+from ...kernels.diffusion.lora import Lora
 from ...kernels.errors import UserError
-from .hook_carrier import without_carriers
+from .composed_loras import LORAS, PromptLoras, RowLoras, loras_of, without_loras
+from .hook_carrier import CARRIER, Entry, without_carriers
 
-Entry = dict[str, Any]  # one item of a conditioning, as the sampler holds it
+Conds = list[list[Entry] | None]
 
 # Our keys in an entry: the Term that it encodes, or what else it is.
 TERM, BASE, NEGATIVE = "concept_term", "concept_base", "concept_negative"
@@ -31,6 +33,8 @@ LIMITS = {"area", "mask", "timestep_start", "timestep_end"}  # keys that the hos
 def sample_composed(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
     """Runs around a whole sampling, whose conditioning and options are its own copies."""
     guider = executor.class_obj
+    if not any(CARRIER in entry for entry in chain(*guider.conds.values())):
+        return executor(*args, **kwargs)  # several ControlNets led the host to this hook
     for name, entries in guider.conds.items():
         parts = _parts(without_carriers(entries))
         guider.conds[name] = [entry for part in parts for entry in _prepared(part)]
@@ -41,9 +45,10 @@ def sample_composed(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Ten
                 "to the positive, and give the terms that you do not want a negative weight."
             )
         entry[NEGATIVE] = True
-    wrapper = partial(_predict, guider)
-    add_wrapper(WrappersMP.CALC_COND_BATCH, wrapper, guider.model_options, is_model_options=True)
-    return executor(*args, **kwargs)
+    with RowLoras(guider) as loras:
+        wrapper, options = partial(_predict, guider, loras), guider.model_options
+        add_wrapper(WrappersMP.CALC_COND_BATCH, wrapper, options, is_model_options=True)
+        return executor(*args, **kwargs)
 
 
 def _is_composed(entry: Entry) -> bool:
@@ -63,36 +68,41 @@ def _parts(entries: list[Entry]) -> Iterator[list[Entry]]:
 
 
 def _prepared(part: list[Entry]) -> list[Entry]:
-    base = [entry for entry in part if BASE in entry]
-    if base and not any(entry["cross_attn"].any() for entry in part):
-        # After Zero Out all the terms are the same, so one pass stands for them.
-        return [{key: value for key, value in entry.items() if key != BASE} for entry in base]
-    return part
+    ours = _is_composed(part[0]) or loras_of(part[0])
+    if not ours or any(entry["cross_attn"].any() for entry in part):
+        return part
+    # After Zero Out no concept is left and all the terms are the same, so one pass stands for them.
+    base = (without_loras(entry) for entry in part if TERM not in entry)
+    return [{key: value for key, value in entry.items() if key != BASE} for entry in base]
 
 
 @dataclass
 class _Batch:
     """The conditionings for one model call. The host predicts each in its own slot."""
 
-    slots: list[list[Entry] | None] = field(default_factory=list)
+    loras: RowLoras
+    slots: Conds = field(default_factory=list)
     labels: list[int] = field(default_factory=list)  # the slot that each stands in for
 
-    def add(self, entries: list[Entry] | None, label: int) -> int:
-        self.slots.append(entries)
+    def add(self, entries: list[Entry] | None, label: int, added: PromptLoras | None = None) -> int:
+        self.slots.append(entries and [self.loras.numbered(entry, added) for entry in entries])
         self.labels.append(label)
         return len(self.slots) - 1
 
-    def add_part(self, entries: list[Entry], label: int) -> int:
+    def add_part(self, entries: list[Entry], label: int, added: PromptLoras | None = None) -> int:
         """`_blend` fills the gaps with "default" entries, so the host must not."""
-        return self.add([{k: v for k, v in e.items() if k != "default"} for e in entries], label)
+        plain = [{key: value for key, value in e.items() if key != "default"} for e in entries]
+        return self.add(plain, label, added)
 
     def apply(self, wrapper: Callable[..., Tensor] | None, model: Any, call: Entry) -> Tensor:
         """Patches such as IP-Adapter's tell positive from negative by slot, and know no others."""
         labels = [self.labels[slot] for slot in call["cond_or_uncond"]]
         call["c"]["transformer_options"]["cond_or_uncond"] = labels
-        if wrapper is not None:
-            return wrapper(model, call | {"cond_or_uncond": labels})
-        return model(call["input"], call["timestep"], **call["c"])
+        if wrapper is None:
+            return self.loras.around(model)(call["input"], call["timestep"], **call["c"])
+        # A wrapper may rearrange the batch for `model`, or else run the denoiser's blocks itself.
+        with self.loras.applying(call["c"].get(LORAS), call["input"].device):
+            return wrapper(self.loras.around(model), call | {"cond_or_uncond": labels})
 
 
 @dataclass(frozen=True)
@@ -100,68 +110,119 @@ class _Planned:
     """A part's slots in the batch. An ordinary entry is a base without terms."""
 
     base: int
-    terms: dict[Term, int]
+    negative: int | None  # what guidance measures it from, if the sampler asks
     coverage: Tensor
     fills_gaps: bool
+    terms: dict[Term, int] = field(default_factory=dict)
+    adapted: dict[frozenset[Lora], int] = field(default_factory=dict)  # the base, by terms' LoRAs
 
     def prediction(self, outputs: list[Tensor]) -> Tensor:
-        base, inside = outputs[self.base], self.coverage != 0
-        terms = [torch.where(inside, outputs[slot], base) for slot in self.terms.values()]
-        return compose(base, list(self.terms), terms)
+        differences = [
+            (outputs[slot] - outputs[self.adapted.get(term.loras, self.base)])
+            * (self.coverage != 0)
+            for term, slot in self.terms.items()
+        ]
+        return compose(self.under_loras(self.base, outputs), list(self.terms), differences)
+
+    def under_loras(self, slot: int, outputs: list[Tensor]) -> Tensor:
+        adapted = {loras: outputs[own] for loras, own in self.adapted.items()}
+        return adapted_negative(outputs[slot], list(self.terms), adapted)
+
+
+class _Step:
+    """Plans one call of the host's `calc_cond_batch`, and reads its outputs."""
+
+    def __init__(
+        self, guider: CFGGuider, loras: RowLoras, conds: Conds, x: Tensor, sigma: Tensor
+    ) -> None:
+        self.batch, self._guider, self._x, self._sigma = _Batch(loras), guider, x, sigma
+        self._count, self._asked = len(conds), None  # the negative's label, which cfg 1 leaves out
+        self._negative = guider.conds.get("negative")
+        self._negative_slots: dict[PromptLoras | None, int] = {}
+        composed = {}
+        for label, entries in enumerate(conds):
+            if entries and NEGATIVE in entries[0]:
+                self._asked, self._negative, self._negative_slots[None] = label, entries, label
+            elif entries and any(_is_composed(entry) or loras_of(entry) for entry in entries):
+                composed[label] = entries
+            self.batch.add(None if label in composed else entries, label)
+        positive = guider.conds.get("positive", [])
+        if len(conds) == 1 and self._asked == 0 and any(map(loras_of, positive)):
+            composed[self.batch.add(None, 0)] = positive  # SAG asks for the negative alone
+        self._plans = {label: self._plan(each, label) for label, each in composed.items()}
+
+        # The parts whose LoRAs the negative follows.
+        self._guided = next(iter(self._plans.values()), [])
+        if self._asked is None or len(self._negative_slots) == 1:
+            self._guided = []
+        elif len(entries := [*chain(*composed.values())]) == 1 and LIMITS.isdisjoint(entries[0]):
+            self.batch.slots[self._asked] = None  # a single term's LoRAs are everywhere
+
+    def results(self, outputs: list[Tensor]) -> list[Tensor]:
+        results = outputs[: self._count]
+        for label, parts in self._plans.items():
+            if parts and label < self._count:
+                results[label] = _blend(parts, [part.prediction(outputs) for part in parts], 0.0)
+        if self._asked is not None and (parts := self._guided):
+            own = [part.under_loras(cast(int, part.negative), outputs) for part in parts]
+            results[self._asked] = _blend(parts, own, outputs[self._asked])
+        return results
+
+    def _plan(self, entries: list[Entry], label: int) -> list[_Planned]:
+        if any(map(_is_composed, entries)):
+            # The host copies the negative's areas into the positive, with only its first term.
+            entries = [entry for entry in entries if NEGATIVE not in entry]
+        label = label if label < self._count else 0
+        return [each for part in _parts(entries) if (each := self._plan_part(part, label))]
+
+    def _plan_part(self, part: list[Entry], label: int) -> _Planned | None:
+        base = [entry for entry in part if TERM not in entry]
+        if (coverage := _coverage(base, self._x, self._sigma)) is None:
+            return None
+        fills_gaps = "default" in base[0]
+        if BASE not in base[0]:
+            negative = None if self._asked is None else self._base_slot([], loras_of(base[0]))
+            return _Planned(self.batch.add_part(base, label), negative, coverage, fills_gaps)
+        plain = self._base_slot(base, None)
+        planned = _Planned(plain, plain, coverage, fills_gaps)
+        for term, group in groupby(part, lambda entry: entry.get(TERM)):
+            if term is not None and _is_due(term, self._guider.inner_model, self._sigma):
+                planned.terms[term] = self.batch.add_part(entries := list(group), label)
+                if (loras := loras_of(entries[0])) and term.loras not in planned.adapted:
+                    planned.adapted[term.loras] = self._base_slot(base, loras)
+        return planned
+
+    def _base_slot(self, own: list[Entry], added: PromptLoras | None) -> int:
+        """The sampler's negative with those LoRAs. If it has none, the composition's `own`."""
+        if not self._negative:
+            return self.batch.add_part(own, NEGATIVE_LABEL, added)
+        if added not in self._negative_slots:
+            self._negative_slots[added] = self.batch.add(self._negative, NEGATIVE_LABEL, added)
+        return self._negative_slots[added]
 
 
 def _predict(
     guider: CFGGuider,
+    loras: RowLoras,
     executor: WrapperExecutor,
     model: Any,
-    conds: list[list[Entry] | None],
+    conds: Conds,
     x: Tensor,
     sigma: Tensor,
     options: dict[str, Any],
 ) -> list[Tensor]:
     """As the host's `calc_cond_batch`: a denoised latent for each conditioning."""
-    batch, composed, negative = _Batch(), {}, None
-    for label, entries in enumerate(conds):
-        if entries and NEGATIVE in entries[0]:
-            negative = label
-        elif entries and any(map(_is_composed, entries)):
-            # The host copies the negative's areas into the positive, with only its first term.
-            composed[label] = [entry for entry in entries if NEGATIVE not in entry]
-        batch.add(None if label in composed else entries, label)
-    if composed and negative is None and guider.conds.get("negative"):
-        negative = batch.add(guider.conds["negative"], NEGATIVE_LABEL)  # left out at cfg 1
-
-    def plan(part: list[Entry], label: int) -> Iterator[_Planned]:
-        base = [entry for entry in part if TERM not in entry]
-        if (coverage := _coverage(base, x, sigma)) is None:
-            return
-        terms = {
-            term: batch.add_part(list(entries), label)
-            for term, entries in groupby(part, lambda entry: entry.get(TERM))
-            if term is not None and _is_due(term, model.model_sampling, sigma)
-        }
-        if BASE not in base[0]:
-            slot = batch.add_part(base, label)
-        else:
-            slot = batch.add_part(base, NEGATIVE_LABEL) if negative is None else negative
-        yield _Planned(slot, terms, coverage, "default" in base[0])
-
-    plans = {
-        label: [planned for part in _parts(entries) for planned in plan(part, label)]
-        for label, entries in composed.items()
-    }
-    relabelled = partial(batch.apply, options.get("model_function_wrapper"))
-    outputs = executor(
-        model, batch.slots, x, sigma, options | {"model_function_wrapper": relabelled}
-    )
-    return [_blend(plans[i], outputs) if plans.get(i) else outputs[i] for i in range(len(conds))]
+    step = _Step(guider, loras, conds, x, sigma)
+    relabelled = partial(step.batch.apply, options.get("model_function_wrapper"))
+    options = options | {"model_function_wrapper": relabelled}
+    return step.results(executor(model, step.batch.slots, x, sigma, options))
 
 
-def _is_due(term: Term, sampling: Any, sigma: Tensor) -> bool:
+def _is_due(term: Term, model: Any, sigma: Tensor) -> bool:
     """A range leaves out its end, so that one term can take over exactly where another stops."""
     if term.steps == ALL_STEPS:
         return True
-    start, end = map(sampling.percent_to_sigma, term.steps)
+    start, end = map(model.model_sampling.percent_to_sigma, term.steps)
     return end < float(sigma[0]) <= start
 
 
@@ -169,7 +230,8 @@ def _coverage(entries: list[Entry], x: Tensor, sigma: Tensor) -> Tensor | None:
     """How strongly the host would weigh these entries at each place. None outside their steps."""
     if len(entries) == 1 and LIMITS.isdisjoint(entries[0]):
         return torch.full_like(x, entries[0].get("strength", 1.0))
-    found = [each for entry in entries if (each := get_area_and_mult(entry, x, sigma)) is not None]
+    placed = (get_area_and_mult(without_loras(entry), x, sigma) for entry in entries)
+    found = [each for each in placed if each is not None]
     coverage = torch.zeros_like(x)
     for each in found:
         height, width, top, left = each.area or (*x.shape[-2:], 0, 0)
@@ -177,12 +239,12 @@ def _coverage(entries: list[Entry], x: Tensor, sigma: Tensor) -> Tensor | None:
     return coverage if found else None
 
 
-def _blend(parts: list[_Planned], outputs: list[Tensor]) -> Tensor:
+def _blend(parts: list[_Planned], values: list[Tensor], elsewhere: Tensor | float) -> Tensor:
     """The host's weighted average, in which a whole composition counts as one entry."""
-    gaps = torch.ones_like(outputs[0]) - sum(part.coverage for part in parts if not part.fills_gaps)
-    total, weights = torch.zeros_like(gaps), torch.full_like(gaps, 1e-37)
-    for part in parts:
+    gaps = torch.ones_like(values[0]) - sum(part.coverage for part in parts if not part.fills_gaps)
+    total, weights = torch.zeros_like(gaps), torch.zeros_like(gaps)
+    for part, value in zip(parts, values, strict=True):
         weight = gaps.relu() if part.fills_gaps else part.coverage
-        total += weight * part.prediction(outputs)
+        total += weight * value
         weights += weight
-    return total / weights
+    return torch.where(weights != 0, total / weights, elsewhere)

@@ -11,7 +11,6 @@ from copy import copy
 from typing import Any, NoReturn
 
 import torch
-from comfy.conds import CONDConstant
 from comfy.controlnet import ControlBase
 from comfy.hooks import HookGroup, TransformerOptionsHook
 from comfy.patcher_extension import WrappersMP
@@ -19,16 +18,18 @@ from torch import Tensor
 
 from ...kernels.errors import UserError
 
+Entry = dict[str, Any]  # one item of a conditioning, as the sampler holds it
+
 CARRIER = "concept_hook_carrier"
 
 
 def carrying(wrapper: Callable[..., Tensor]) -> dict[str, Any]:
     """The options of an entry that has the host call `wrapper` around a whole sampling."""
     hook = TransformerOptionsHook({"wrappers": {WrappersMP.OUTER_SAMPLE: {__name__: [wrapper]}}})
-    return {CARRIER: True, "control": _Control(hook), "model_conds": {CARRIER: _Unhooked(None)}}
+    return {CARRIER: True, "control": _Control(hook), "model_conds": {CARRIER: Unhooked()}}
 
 
-def without_carriers(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def without_carriers(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if CARRIER not in entry]
 
 
@@ -48,12 +49,12 @@ class _Control(ControlBase):
         return copy(self)
 
 
-class _Unhooked(CONDConstant):
-    """Reaches the model only if the wrapper never ran, where the terms would be averaged."""
+class Unhooked:
+    """A model input that the wrapper takes out. Without that, the picture would be wrong."""
 
     def process_cond(self, *_: Any, **__: Any) -> NoReturn:
         raise UserError(
-            "The Concept AND Composer's terms cannot be summed here: a node removed the "
-            "conditioning's ControlNets, one of which does the summing, or this sampler ignores "
-            "hooks. Wire `positive` past that node, or use KSampler or SamplerCustomAdvanced."
+            "The Concept AND Composer's terms cannot be summed here, nor its LoRAs applied: a node "
+            "removed the conditioning's ControlNets, one of which does that, or this sampler "
+            "ignores hooks. Wire past that node, or use KSampler or SamplerCustomAdvanced."
         )

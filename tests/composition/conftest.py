@@ -20,6 +20,11 @@ def tiny(data):
     return cache(random_checkpoint)
 
 
+@pytest.fixture
+def sd1(tiny):
+    return tiny("SD1")
+
+
 @pytest.fixture(scope="session")
 def word_concepts(demo):
     return partial(scenes.word_concepts, demo)

@@ -11,12 +11,15 @@ import comfy.utils
 import nodes
 import pytest
 import torch
+from comfy import model_management as management
+from lora_concepts import random_lora, stock_loaded
 from patches import with_lora
 from safetensors.torch import save_file
 from second_device import second_device
 
 from concept_discovery.backends.comfy.composed_conditioning import encode_composition
 from concept_discovery.demo.families import randomise, unfilled_checkpoint
+from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 
 PROMPT = "a boat MASK(1) AND a field :0.7 AND_PERP fog :-0.5 AND sky STEPS(0, 0.5)"
 PASSES = [5, 4]  # the base and the terms that are due, in each step
@@ -39,12 +42,16 @@ def streaming(paging, monkeypatch):
     return turn_on
 
 
+def widened(clip, prompt, **inputs):
+    """From the tiny text encoder, repeated to the width that the stock loader insists on."""
+    both = encode_composition(clip, prompt, "blurry", **inputs)
+    return [[[text.repeat(1, 1, 24), dict(rest)] for text, rest in each] for each in both]
+
+
 @pytest.fixture(scope="module")
 def conditioning(tiny):
-    """From the tiny text encoder, repeated to the width that the stock loader insists on."""
     with torch.inference_mode():
-        both = encode_composition(tiny("SD1").clip, PROMPT, "blurry", masks={1: torch.eye(8)[None]})
-        return [[[text.repeat(1, 1, 24), dict(rest)] for text, rest in each] for each in both]
+        return widened(tiny("SD1").clip, PROMPT, masks={1: torch.eye(8)[None]})
 
 
 def saved(data, dtype):
@@ -112,3 +119,26 @@ def test_a_controlnet_on_the_composition_leaves_the_model_paged(streaming, data,
         latents, sizes = steered(model)
     torch.testing.assert_close(latents, unpaged, rtol=0, atol=1e-5 * unpaged.std().item())
     assert sizes == PASSES
+
+
+@pytest.mark.parametrize("mode", ["paged", "low VRAM"])
+def test_a_terms_lora_reaches_weights_that_are_brought_in_as_they_are_used(
+    request, monkeypatch, data, sd1, mode
+):
+    turn_on = request.getfixturevalue("streaming") if mode == "paged" else None
+    path = saved(data, torch.float16)
+    whole = sd1._replace(model=load(path))
+    concept = Concept("a", {}, lora=random_lora(whole.model), trigger="boot")
+    expected, _ = sample(stock_loaded(whole, concept).model, widened(sd1.clip, "boot"))
+    conditioning = widened(sd1.clip, "<a>", concepts=ConceptSet.without_pictures("SD1", concept))
+    if turn_on:
+        turn_on()
+    with second_device():
+        model = load(path)
+        if not turn_on:
+            monkeypatch.setattr(management, "vram_state", management.VRAMState.NO_VRAM)
+        latents, sizes = sample(model, conditioning)
+        assert model.is_dynamic() if turn_on else model.model.model_lowvram
+    # The stock loader rounds the patched weights to fp16.
+    torch.testing.assert_close(latents, expected, rtol=0, atol=5e-3 * expected.std().item())
+    assert sizes == [2, 2]

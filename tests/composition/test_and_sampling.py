@@ -1,8 +1,5 @@
 """The composer in the stock samplers, against an AND sampler that shares no code with it."""
 
-from contextlib import contextmanager
-from itertools import pairwise
-
 import comfy.cldm.cldm
 import comfy.controlnet
 import comfy.hooks
@@ -11,79 +8,35 @@ import comfy.samplers
 import nodes
 import pytest
 import torch
+from and_reference import (
+    CFG,
+    LEFT,
+    NEGATIVE,
+    SMALL_LEFT,
+    STEPS,
+    advanced,
+    batch_sizes,
+    by_hand,
+    composed,
+    distance,
+    ksampler,
+    random_controlnet,
+)
 from comfy_extras import nodes_custom_sampler as custom
 from comfy_extras.nodes_apg import APG
 from comfy_extras.nodes_model_advanced import RescaleCFG
 from comfy_extras.nodes_pag import PerturbedAttentionGuidance
 
-from concept_discovery.demo.families import randomise
 from concept_discovery.demo.stock import encode_text
 from concept_discovery.kernels.errors import UserError
-from concept_discovery.nodes.composition.composer import ConceptANDComposer
 
 TEXTS = ("a boat", "a wheat field", "(red:1.3) sky", "oil painting", "fog")
-NEGATIVE = "blurry"
-STEPS, SEED, CFG = 3, 7, 3.0
-LEFT = (torch.arange(64) < 32).float().expand(1, 64, 64)
-SMALL_LEFT = LEFT[:, ::8, ::8]
 
 pytestmark = pytest.mark.usefixtures("inference_mode")
 
 
-@pytest.fixture
-def sd1(tiny):
-    return tiny("SD1")
-
-
-def composed(checkpoint, prompt, negative=NEGATIVE, **inputs):
-    return ConceptANDComposer.execute(checkpoint.clip, prompt, negative, **inputs).args
-
-
 def weighted(weights):
     return " AND ".join(f"{text} :{w}" for text, w in zip(TEXTS, weights, strict=False))
-
-
-def empty(batch=1):
-    return {"samples": torch.zeros(batch, 4, 8, 8)}
-
-
-def schedule(model):
-    return comfy.samplers.calculate_sigmas(model.model.model_sampling, "normal", STEPS)
-
-
-def ksampler(model, positive, negative, cfg=CFG, batch=1, sampler="euler"):
-    node = nodes.KSampler()
-    (out,) = node.sample(
-        model, SEED, STEPS, cfg, sampler, "normal", positive, negative, empty(batch)
-    )
-    return out["samples"]
-
-
-def advanced(model, guider):
-    noise, sampler = custom.Noise_RandomNoise(SEED), comfy.samplers.sampler_object("euler")
-    node = custom.SamplerCustomAdvanced()
-    return node.sample(noise, guider, sampler, schedule(model), empty())[0]["samples"]
-
-
-def by_hand(checkpoint, rule, batch=1, control=None):
-    """Euler steps on `rule(eps, sigma)`, where `eps(prompt)` is one pass of the bare UNet."""
-    model, sigmas = checkpoint.model.model, schedule(checkpoint.model)
-    v_prediction = model.model_type.name == "V_PREDICTION"
-    x = comfy.sample.prepare_noise(empty(batch)["samples"], SEED) * (1 + sigmas[0] ** 2).sqrt()
-
-    def eps(prompt):
-        ((text, options),) = encode_text(checkpoint, prompt) if isinstance(prompt, str) else prompt
-        y = model.encode_adm(width=64, height=64, **options)
-        scale = (1 + sigma**2) ** -0.5
-        time = model.model_sampling.timestep(sigma).float().repeat(batch)
-        inputs = {"x": x * scale, "timesteps": time, "context": text.repeat(batch, 1, 1)}
-        extra = {"control": control(**inputs)} if control else {}
-        out = model.diffusion_model(**inputs, y=y if y is None else y.repeat(batch, 1), **extra)
-        return scale * (out + sigma * scale * x) if v_prediction else out
-
-    for sigma, following in pairwise(sigmas):
-        x = x + (following - sigma) * rule(eps, sigma)
-    return model.process_latent_out(x)
 
 
 def conjunction(weights, cfg=CFG, negative=NEGATIVE, texts=TEXTS):
@@ -92,19 +45,6 @@ def conjunction(weights, cfg=CFG, negative=NEGATIVE, texts=TEXTS):
         return u + cfg * sum(w * (eps(text) - u) for text, w in zip(texts, weights, strict=False))
 
     return rule
-
-
-def distance(latents, expected):
-    """Relative, because random weights do not denoise and their latents reach into the hundreds."""
-    return float((latents - expected).abs().max() / expected.std())
-
-
-@contextmanager
-def batch_sizes(model):
-    sizes = []
-    unet = model.model.diffusion_model
-    with unet.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0]))):
-        yield sizes
 
 
 @pytest.mark.parametrize(
@@ -211,11 +151,7 @@ def test_hooks_on_the_clip_stay_on_every_term_and_in_one_batch(sd1):
 
 @pytest.mark.parametrize("node", ["current", "old"])
 def test_controlnet_steers_every_term(sd1, node):
-    config = sd1.model.model.model_config.unet_config | {"hint_channels": 3}
-    network = comfy.cldm.cldm.ControlNet(**config)
-    randomise(network, 0)
-    control = comfy.controlnet.ControlNet(network, load_device=sd1.model.load_device)
-    hint = LEFT[..., None].expand(-1, -1, -1, 3)
+    control, hint, residuals = random_controlnet(sd1.model)
     conditioning = composed(sd1, weighted([1, 0.7, -0.5]))
     steered = nodes.ControlNetApplyAdvanced().apply_controlnet(
         *conditioning, control, hint, 1, 0, 1
@@ -225,9 +161,6 @@ def test_controlnet_steers_every_term(sd1, node):
         steered = positive, conditioning[1]
     with batch_sizes(sd1.model) as sizes:
         latents = ksampler(sd1.model, *steered)
-
-    def residuals(**inputs):
-        return network(hint=hint.movedim(-1, 1), **inputs)
 
     assert sizes == ([4] if node == "current" else [1] * 4) * STEPS
     assert distance(latents, by_hand(sd1, conjunction([1, 0.7, -0.5]), control=residuals)) < 1e-4

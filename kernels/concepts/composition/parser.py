@@ -101,8 +101,8 @@ def _terms(text: PromptText, masks: Mapping[int, Tensor]) -> list[Term]:
                 text.fail(option.place, f"A term takes only one {option.name}.")
             values[option.name.lower()] = option.value(text, masks)
         weight, end = weights.read(start, end, alone=not operators)
-        prompt = text.prompt(start, end)
-        if not prompt and (operator := before or after):
+        prompt, values["concepts"] = text.prompt(start, end), text.concepts(start, end)
+        if not (prompt or values["concepts"]) and (operator := before or after):
             side = "after" if before else "before"
             text.fail(operator.start(), f"{operator[0]} needs some text {side} it.")
         terms.append(Term(prompt, weight, bool(before and before["perpendicular"]), **values))

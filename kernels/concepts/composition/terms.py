@@ -1,16 +1,21 @@
 """Equation 5 with weights: u + sum_k w_k (c_k - u).
 
 The sum is affine in the predictions, so it holds alike for noise, velocity and denoised latents.
+
+A term with LoRAs has a negative of its own: u_k, predicted with those LoRAs, as after Load LoRA.
+Guidance amplifies only c_k - u_k. What the LoRAs do to every prompt, u_k - u, is added once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from ...diffusion.backend import Prompt
+from ...diffusion.backend import Prompt, loras_in
+from ...diffusion.lora import Lora
+from ..concept import Concept
 from .regions import Region, fitted_mask
 
 ALL_STEPS = (0.0, 1.0)
@@ -23,21 +28,43 @@ class Term:
     perpendicular: bool = False
     mask: Region | None = None
     steps: tuple[float, float] = ALL_STEPS  # shares of the noise schedule, from pure noise on
+    concepts: tuple[Concept, ...] = ()  # those that it names
+
+    @property
+    def loras(self) -> frozenset[Lora]:
+        return frozenset(loras_in(self.prompt))
 
     @property
     def confined(self) -> bool:
         return self.mask is not None or self.steps != ALL_STEPS
 
 
-def compose(base: Tensor, terms: Sequence[Term], predictions: Sequence[Tensor]) -> Tensor:
-    """The composed prediction. `base` is u, and every tensor is [B, C, H, W]."""
+def adapted_negative(
+    plain: Tensor, terms: Sequence[Term], adapted: Mapping[frozenset[Lora], Tensor]
+) -> Tensor:
+    """u, moved towards each u_k of `adapted` by the weight of the terms with those LoRAs.
+
+    A LoRA acts at full strength at most, and negative terms count only where that is not reached.
+    """
+    total = plain
+    for loras, own in adapted.items():
+        shares = torch.stack(
+            [t.weight * fitted_mask(t.mask, own) for t in terms if t.loras == loras]
+        )
+        towards, away = shares.relu().sum(0).clamp(max=1), (-shares).relu().sum(0).clamp(max=1)
+        total = total + (towards - (1 - towards) * away) * (own - plain)
+    return total
+
+
+def compose(base: Tensor, terms: Sequence[Term], differences: Sequence[Tensor]) -> Tensor:
+    """The composed prediction, from u and each term's c_k - u. Every tensor is [B, C, H, W]."""
     guidance, others = torch.zeros_like(base), []
-    for term, prediction in zip(terms, predictions, strict=True):
+    for term, difference in zip(terms, differences, strict=True):
         mask = 1.0 if term.mask is None else fitted_mask(term.mask, base)
         if term.perpendicular:
-            others.append((term.weight, prediction - base, mask))
+            others.append((term.weight, difference, mask))
         else:
-            guidance += term.weight * mask * (prediction - base)
+            guidance += term.weight * mask * difference
     return base + guidance + sum(w * orthogonal(d, guidance, mask) for w, d, mask in others)
 
 
@@ -51,13 +78,14 @@ def orthogonal(vector: Tensor, normal: Tensor, mask: Tensor | float) -> Tensor:
 def joined_after(terms: Sequence[Term], share: float) -> list[Term]:
     """Compose over the first `share` of the schedule, then go on with one prompt for all terms.
 
-    One prompt cannot subtract, so negative terms just stop. Confined terms stay as they are.
+    One prompt cannot subtract, so negative terms just stop. Confined terms stay as they are, and so
+    do those with LoRAs, which would mix.
     """
-    free = [term for term in terms if not term.confined]
+    free = [term for term in terms if not (term.confined or term.loras)]
     wanted = [term for term in free if term.weight > 0]
     if share >= 1 or len(free) < 2 or not wanted:
         return list(terms)
     prompt = [part for term in wanted for part in (", ", *term.prompt)][1:]
     joined = Term(prompt, fmean(term.weight for term in wanted), steps=(share, 1.0))
-    early = [term if term.confined else replace(term, steps=(0.0, share)) for term in terms]
+    early = [replace(term, steps=(0.0, share)) if term in free else term for term in terms]
     return [*early, joined]

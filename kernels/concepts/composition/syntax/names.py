@@ -4,9 +4,8 @@ import re
 import unicodedata
 from difflib import get_close_matches
 
-from ....diffusion.backend import Vectors
 from ....errors import UserError
-from ...concept import ConceptSet
+from ...concept import Concept, ConceptSet
 from .text import LETTER, NAMED, WORD_END, PromptText, outline_of
 
 WIDE_OPENING, WIDE_CLOSING = "\uff1c\ufe64", "\uff1e\ufe65"
@@ -32,14 +31,14 @@ class Names:
         self.concepts, self.known = concepts, concepts.names if concepts else []
         self._forms = [_comparable(name) for name in self.known]
 
-    def find(self, typed: str) -> Vectors | None:
+    def find(self, typed: str) -> Concept | None:
         """The concept of that very name, or else the only one that differs just in its form."""
         if self.concepts is None:
             return None
         if typed.strip() in self.known:
-            return self.concepts.concepts[self.known.index(typed.strip())].vectors
+            return self.concepts.concepts[self.known.index(typed.strip())]
         if self._forms.count(form := _comparable(typed)) == 1:
-            return self.concepts.concepts[self._forms.index(form)].vectors
+            return self.concepts.concepts[self._forms.index(form)]
         return None
 
     def is_meant(self, typed: str) -> bool:
@@ -64,8 +63,9 @@ class UnknownNames(Names):
         super().__init__(None)
         self.generous = generous
 
-    def find(self, typed: str) -> Vectors | None:
-        return {} if self.is_meant(typed) or (self.generous and typed.strip()) else None
+    def find(self, typed: str) -> Concept | None:
+        meant = self.is_meant(typed) or (self.generous and typed.strip())
+        return Concept(typed, {}) if meant else None
 
 
 def _comparable(name: str) -> str:
@@ -94,8 +94,8 @@ def _read_name(text: PromptText, opening: re.Match[str], names: Names) -> int:
     start = opening.start()
     matches = [match for each in SPELLINGS if (match := each.match(text.typed, start))]
     for match in matches:
-        if (vectors := names.find(match[1])) is not None:
-            text.replace(*match.span(), vectors)
+        if (concept := names.find(match[1])) is not None:
+            text.replace(*match.span(), concept)
             text.blank(*match.span(), NAMED)
             return match.end()
     if matches and names.is_meant(matches[-1][1]):

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from ....diffusion.backend import Prompt, Vectors
+from ....diffusion.lora import Lora
 from ....errors import UserError
 from ....limits import Limit
+from ...concept import Concept
 
 CHARACTERS = Limit(100_000, "characters", "Shorten it.")
 
@@ -32,7 +34,7 @@ class PromptText:
     def __init__(self, typed: str, label: str) -> None:
         CHARACTERS.check(len(typed), f"The {label}")
         self.typed, self.label = typed, label
-        self.parts: list[str | Vectors] = list(typed)
+        self.parts: list[str | Concept] = list(typed)
         self._outline = list(outline_of(typed))
 
     @property
@@ -42,20 +44,30 @@ class PromptText:
     def blank(self, start: int, end: int, filler: str = PLAIN) -> None:
         self._outline[start:end] = filler * (end - start)
 
-    def replace(self, start: int, end: int, part: str | Vectors) -> None:
+    def replace(self, start: int, end: int, part: str | Concept) -> None:
         self.parts[start:end] = [part, *[""] * (end - start - 1)]
 
+    def concepts(self, start: int, end: int) -> tuple[Concept, ...]:
+        return tuple(dict.fromkeys(p for p in self.parts[start:end] if isinstance(p, Concept)))
+
     def prompt(self, start: int, end: int) -> Prompt:
-        """That stretch as runs of text and concepts, without the space around it."""
+        """That stretch as runs of text and vectors, without the space around it, then its LoRAs."""
         runs: list[str | Vectors] = []
-        text = ""
+        text, loras = "", []
         for part in self.parts[start:end]:
             if isinstance(part, str):
                 text += part
-            else:
-                runs += [text if runs else text.lstrip(), part]
-                text = ""
-        return [run for run in (*runs, text.rstrip() if runs else text.strip()) if run != ""]
+                continue
+            for piece in part.phrase:
+                if isinstance(piece, Lora):
+                    loras.append(piece)
+                elif isinstance(piece, str):
+                    text += _as_words(piece)
+                else:
+                    runs += [text if runs else text.lstrip(), piece]
+                    text = ""
+        runs.append(text.rstrip() if runs else text.strip())
+        return [*(run for run in runs if run != ""), *loras]
 
     def fail(self, place: int, problem: str) -> NoReturn:
         before = self.typed[:place]
@@ -64,6 +76,12 @@ class PromptText:
         raise UserError(
             f"In the {self.label} at line {line}, column {column} ('{excerpt}'): {problem}"
         ) from None
+
+
+def _as_words(trigger: str) -> str:
+    """Apart from its neighbours, and with nothing in it that the host's tokenizer acts on."""
+    escaped = re.sub(r"\\?([()])", r"\\\1", trigger).replace("embedding:", "embedding :")
+    return f" {escaped} "
 
 
 def outline_of(text: str) -> str:

@@ -1,0 +1,134 @@
+"""Run each entry of a conditioning with its own LoRAs, in whatever batches the host makes.
+
+The LoRAs travel among an entry's model inputs. For a step they are replaced by a number, which the
+host, and any patch that tiles the batch, repeats and joins as it does the text.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+from uuid import uuid5
+
+import comfy.model_base
+import comfy.model_management
+import torch
+from comfy.conds import CONDRegular
+from comfy.model_patcher import ModelPatcher
+from comfy.patcher_extension import WrappersMP
+from comfy.samplers import CFGGuider
+from torch import Tensor
+
+from ...kernels.diffusion.lora import Factors, Lora
+from ..lora_hooks import LoraHooks
+from .hook_carrier import Entry, Unhooked
+from .lora_layers import denoiser_layers
+
+LORAS = "concept_loras"  # among an entry's `model_conds`
+MOST_OF_FREE_MEMORY = 0.25  # a larger LoRA comes to the device one layer at a time
+
+
+class Reencoded(NamedTuple):
+    """The negative prompt's encoding, and what a LoRA's text-encoder layers make of it."""
+
+    plain: Tensor
+    adapted: Tensor
+    pooled: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class PromptLoras(Unhooked):
+    """What is left to do of a prompt's LoRAs once its text is encoded."""
+
+    denoiser: Mapping[Lora, Lora]  # each LoRA's layers in the denoiser
+    negatives: Sequence[Reencoded] = ()
+
+
+def loras_of(entry: Entry) -> PromptLoras | None:
+    return entry["model_conds"].get(LORAS)
+
+
+def without_loras(entry: Entry) -> Entry:
+    return entry | {"model_conds": {k: v for k, v in entry["model_conds"].items() if k != LORAS}}
+
+
+class RowLoras(ExitStack):
+    """For one sampling. Its hooks leave the model when the context ends."""
+
+    def __init__(self, guider: CFGGuider) -> None:
+        super().__init__()
+        self._model, self._options = guider.model_patcher, guider.model_options
+        self._needed = any(map(loras_of, chain(*guider.conds.values())))
+        self._numbers: dict[tuple[PromptLoras | None, ...], int] = {}
+        self._on_device: dict[tuple[Lora, torch.device], Lora] = {}
+        self._hooks: dict[ModelPatcher, LoraHooks] = {}
+        if self._needed:  # a compiled model would pass over the hooks
+            wrappers = self._options["transformer_options"].get("wrappers", {})
+            wrappers.get(WrappersMP.APPLY_MODEL, {}).pop("torch.compile", None)
+
+    def numbered(self, entry: Entry, added: PromptLoras | None = None) -> Entry:
+        """The entry for a step. A negative's may get the LoRAs of a term `added` to its own."""
+        if not self._needed:
+            return entry
+        number = self._numbers.setdefault((loras_of(entry), added), len(self._numbers))
+        inputs = entry["model_conds"] | {LORAS: CONDRegular(torch.tensor([number]))}
+        if added is None:
+            return entry | {"model_conds": inputs}
+        inputs |= self._reencoded(inputs, added.negatives)
+        # Patches such as EasyCache keep a pass's earlier results under its `uuid`.
+        return entry | {"model_conds": inputs, "uuid": uuid5(entry["uuid"], str(number))}
+
+    def around(self, model: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """The host's `apply_model`, for a batch of numbered entries."""
+
+        def apply(x: Tensor, sigma: Tensor, **inputs: Any) -> Tensor:
+            with self.applying(inputs.pop(LORAS, None), x.device):
+                return model(x, sigma, **inputs)
+
+        return apply
+
+    @contextmanager
+    def applying(self, numbers: Tensor | None, device: torch.device) -> Iterator[None]:
+        if numbers is None:
+            yield
+            return
+        model = self._options.get("multigpu_clones", {}).get(device, self._model)
+        if model not in self._hooks:
+            self._hooks[model] = self.enter_context(LoraHooks(partial(denoiser_layers, model)))
+        known = list(self._numbers)
+        with self._hooks[model].applying([self._row(known[n], device) for n in numbers.tolist()]):
+            yield
+
+    def _row(self, prompts: Sequence[PromptLoras | None], device: torch.device) -> list[Lora]:
+        """A LoRA that both prompts name counts once."""
+        own = {lora: part for each in prompts if each for lora, part in each.denoiser.items()}
+        for lora, part in own.items():
+            if (lora, device) not in self._on_device:
+                self._on_device[lora, device] = _moved(part, device)
+        return [self._on_device[lora, device] for lora in own]
+
+    def _reencoded(self, inputs: Entry, negatives: Sequence[Reencoded]) -> Entry:
+        """The inputs to replace, if this negative is the composer's own."""
+        text = inputs["c_crossattn"].cond
+        own = next((each for each in negatives if torch.equal(each.plain.to(text), text)), None)
+        if own is None:
+            return {}
+        values = {"c_crossattn": own.adapted}
+        if isinstance(self._model.model, comfy.model_base.SDXL):
+            sizes = inputs["y"].cond[:, own.pooled.shape[1] :]
+            values["y"] = torch.cat([own.pooled.to(sizes), sizes], dim=1)
+        changed = {key: copy(inputs[key]) for key in values}
+        for key, each in changed.items():
+            each.cond = values[key].to(each.cond)
+        return changed
+
+
+def _moved(lora: Lora, device: torch.device) -> Lora:
+    size = sum(each.nbytes for factors in lora.layers.values() for each in factors)
+    if size > MOST_OF_FREE_MEMORY * comfy.model_management.get_free_memory(device):
+        return lora
+    layers = lora.layers.items()
+    return Lora({name: Factors(*(each.to(device) for each in own)) for name, own in layers})

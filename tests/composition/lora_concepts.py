@@ -1,0 +1,52 @@
+"""Concepts with random LoRAs, and the same LoRAs through the stock loader."""
+
+from copy import deepcopy
+
+import comfy.model_management
+import comfy.sd
+import torch
+from torch import nn
+
+from concept_discovery.backends.comfy.lora_layers import denoiser_layers, text_layers
+from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
+from concept_discovery.kernels.diffusion.lora import Factors, Lora
+
+
+def random_lora(model, clip=None, seed=0, rank=2, size=0.2):
+    """On every linear layer and convolution, and in the text encoders if a CLIP is given."""
+    layers = denoiser_layers(model) | (text_layers(clip) if clip else {})
+    names = {layer: name for name, layer in reversed(layers.items()) if name.startswith("lora_")}
+    generator, factors = torch.Generator().manual_seed(seed), {}
+    for layer, name in names.items():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            down = torch.randn(rank, *layer.weight.shape[1:], generator=generator)
+            up = torch.randn(len(layer.weight), rank, generator=generator)
+            factors[name] = Factors(down / down[0].numel() ** 0.5, size * up / rank**0.5)
+    return Lora(factors)
+
+
+def lora_concepts(checkpoint, family="SD1", size=0.2):
+    """<a> changes the text encoders too, and <b> is of another rank."""
+    model, clip, _ = checkpoint
+    return ConceptSet.without_pictures(
+        family,
+        Concept("a", {}, lora=random_lora(model, clip, 1, size=size), trigger="boot"),
+        Concept("b", {}, lora=random_lora(model, None, 2, rank=3, size=size), trigger="red bag"),
+    )
+
+
+def stock_loaded(checkpoint, *concepts):
+    model, clip, _ = checkpoint
+    for concept in concepts:
+        file = {}
+        for name, (down, up) in concept.lora.layers.items():
+            file[f"{name}.lora_down.weight"] = down
+            file[f"{name}.lora_up.weight"] = up.view(*up.shape, *[1] * (down.ndim - 2))
+        model, clip = comfy.sd.load_lora_for_models(model, clip, file, 1.0, 1.0)
+    return checkpoint._replace(model=model, clip=clip)
+
+
+def patched_unet(checkpoint):
+    """A copy with the checkpoint's patches in its weights."""
+    comfy.model_management.load_models_gpu([checkpoint.model], force_full_load=True)
+    return deepcopy(checkpoint.model.model.diffusion_model)
