@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -12,7 +12,7 @@ import torch
 from ..backends.resident import Resident
 from ..formats.feature_folder import FeatureFolder
 from ..kernels.features import Extractor, Loadable
-from ..kernels.grouping import HELP, By, Find, Groups, GroupSettings, find_groups
+from ..kernels.grouping import HELP, By, Find, Groups, GroupSettings, find_groups, needs_features
 from ..kernels.grouping.suggestions import with_suggestions
 from ..kernels.pictures import Pictures
 from ..kernels.progress import Observer, unobserved
@@ -73,11 +73,15 @@ def group_by_options(
     device: torch.device,
     pictures: Pictures,
     settings: GroupSettings,
-    features: Loadable[Extractor],
+    features: Loadable[Extractor] | None = None,
     suggest: bool = True,
     observe: Observer = unobserved,
 ) -> Groups:
     store, hold = feature_store(options), partial(Resident, device=device)
+    if features is None and not needs_features(pictures.names, settings):
+        groups = find_groups(pictures, None, settings, store, observe)
+        return replace(groups, extractor=options.features)
+    features = features or chosen_features(options, device)
     groups = find_groups(pictures, features, settings, store, observe)
     reader = reader_beside(features, hold, options.extractors, store, observe) if suggest else None
     del features  # so that the two networks are not in memory together

@@ -43,7 +43,11 @@ def _group(entry: dict[str, object]) -> Group:
         raise ValueError(f"there is no role {role}")
     if not NAME.fullmatch(name) or IDENTITY.fullmatch(name):
         raise UserError(f"'{name}' is no name. A name needs a letter or digit, and no <, > or =.")
-    return Group(name, role, _texts(entry.get("suggestions", [])))  # type: ignore[arg-type]
+    words, repeats = entry.get("words", ""), entry.get("repeats", 1)
+    if not isinstance(words, str) or type(repeats) is not int or repeats < 1:
+        raise ValueError(f"{name} needs text for its words and at least 1 for its repeats")
+    suggestions = _texts(entry.get("suggestions", []))
+    return Group(name, role, suggestions, words, repeats)  # type: ignore[arg-type]
 
 
 def _texts(values: object) -> tuple[str, ...]:

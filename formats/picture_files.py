@@ -3,13 +3,14 @@
 import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ..kernels.errors import UserError
@@ -20,9 +21,12 @@ from ..kernels.pictures import Pictures
 from ..kernels.progress import Observer, Progress, unobserved
 from .captions import read_captions
 from .changes import signs_of_change
-from .picture_folders import list_pictures
+from .files import as_text
+from .masks import read_mask, small_mask
+from .picture_folders import list_files
 from .pictures import THREADS, decode_pictures, stored_size
 
+LOSSLESS = (".png", ".bmp", ".tif", ".tiff")
 BLOCK = 2**20  # bytes
 UNREADABLE = "0" * 32  # the digest of a file that cannot be opened. Reading it says why
 
@@ -33,24 +37,33 @@ class PictureFiles(Pictures):
     def __init__(
         self, folder: Path, store: FeatureStore = NO_STORE, observe: Observer = unobserved
     ) -> None:
-        found = list_pictures(folder)
+        found = list_files(folder)
         PICTURES.check(len(found), "The folder")
-        self.names, self.paths = list(found), list(found.values())
-        beside = [path.with_suffix(".txt") for path in self.paths]
-        self.captions = read_captions([p if p.is_file() else None for p in beside], folder)
-        self._stamps = list(map(self._stamp, self.paths))
+        self.folder, self.names, self.files = folder, list(found), list(found.values())
+        self.paths = [file.path for file in self.files]
+        self.captions = read_captions([file.caption for file in self.files], folder)
+        masks = (file.mask for file in self.files if file.mask)
+        self._stamps = {path: self._stamp(path) for path in (*self.paths, *masks)}
         key = digest("digests", folder.resolve())
         known = _unpacked(store.load(key))
         self._digests = self._hashed(known, observe)
-        now = zip(self._stamps, self._digests, strict=True)
-        if (readable := {stamp: each for stamp, each in now if each != UNREADABLE}) != known:
-            store.save(key, _packed(readable))
+        now = {self._stamps[path]: own for path, own in self._digests.items() if own != UNREADABLE}
+        if now != known:
+            store.save(key, _packed(now))
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def digests(self) -> Sequence[str]:
-        return self._digests
+        return [self._digests[path] for path in self.paths]
+
+    def mask_digests(self) -> Sequence[str]:
+        return [self._digests[file.mask] if file.mask else "" for file in self.files]
+
+    def fidelity(self, index: int) -> tuple[int, ...]:
+        """Of one size, a lossless file is better than a lossy one, and then the longer."""
+        path, pixels = self.paths[index], super().fidelity(index)
+        return *pixels, path.suffix.lower() in LOSSLESS, path.stat().st_size
 
     def sizes(self, indices: Sequence[int]) -> list[tuple[int, int]]:
         return [stored_size(self.paths[index]) for index in indices]
@@ -62,14 +75,27 @@ class PictureFiles(Pictures):
             lambda stored: math.ceil(size * max(stored) / min(stored)),
             among=self.paths,
         )
-        if changed := [f"'{self.names[index]}'" for index in indices if self._changed(index)]:
-            raise UserError(f"{', '.join(changed)} changed since the folder was read. Run again.")
+        self.check_unchanged(self.paths[index] for index in indices)
         return pictures
 
-    def _changed(self, index: int) -> bool:
-        """What was made of it would be kept under the digest of another picture."""
-        path = self.paths[index]
-        return self._stamp(path) != self._stamps[index] and _content(path) != self._digests[index]
+    def masks(self, indices: Sequence[int]) -> list[Tensor | None]:
+        """A mask that is all black or all white singles nothing out, and counts as none."""
+        masks = map(self.whole_mask, indices)
+        return [small_mask(mask) if mask and mask.getbbox() else None for mask in masks]
+
+    def whole_mask(self, index: int) -> Image.Image | None:
+        """At the size that it was made."""
+        path, _, mask = self.files[index]
+        found = read_mask(path, mask)
+        self.check_unchanged(filter(None, [mask]))
+        return found
+
+    def check_unchanged(self, paths: Iterable[Path]) -> None:
+        """What was made of a changed file would be kept under the digest of another."""
+        moved = (path for path in paths if self._stamp(path) != self._stamps[path])
+        if changed := [path for path in moved if _content(path) != self._digests[path]]:
+            names = ", ".join(f"'{as_text(path.relative_to(self.folder))}'" for path in changed)
+            raise UserError(f"{names} changed since the folder was read. Run again.")
 
     def _stamp(self, path: Path) -> str:
         """The count is rounded up, so that one more file seldom changes the others' signs."""
@@ -77,8 +103,8 @@ class PictureFiles(Pictures):
             return digest(path, signs_of_change(path, among=2 ** len(self).bit_length()))
         return UNREADABLE
 
-    def _hashed(self, known: dict[str, str], observe: Observer) -> list[str]:
-        new = {s: path for s, path in zip(self._stamps, self.paths, strict=True) if s not in known}
+    def _hashed(self, known: dict[str, str], observe: Observer) -> dict[Path, str]:
+        new = {stamp: path for path, stamp in self._stamps.items() if stamp not in known}
         digests, pool = dict(known), ThreadPoolExecutor(THREADS)
         try:
             hashed = zip(new, pool.map(_content, new.values()), strict=True)
@@ -87,7 +113,7 @@ class PictureFiles(Pictures):
                 observe(Progress("Checking the files", done, len(new)))
         finally:
             pool.shutdown(cancel_futures=True)
-        return [digests[stamp] for stamp in self._stamps]
+        return {path: digests[stamp] for path, stamp in self._stamps.items()}
 
 
 def _content(path: Path) -> str:

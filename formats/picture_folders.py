@@ -1,34 +1,27 @@
-"""Find the pictures in folders as people really keep them. Nothing here opens a picture."""
+"""Find the pictures in folders as people really keep them, and what belongs to each."""
 
 import os
 import unicodedata
-from collections.abc import Sequence
-from pathlib import Path, PurePath
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
 
 from ..kernels.errors import UserError
+from .companions import SUFFIXES, Name, is_picture, with_companions
 from .files import as_text, natural_key, relative_path, visible_files
 
-# By Pillow's name for the format.
-SUFFIXES = {
-    "AVIF": (".avif",),
-    "BMP": (".bmp",),
-    "GIF": (".gif",),
-    "HEIF": (".heic", ".heif", ".hif"),
-    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
-    "PNG": (".png",),
-    "TIFF": (".tif", ".tiff"),
-    "WEBP": (".webp",),
-}
-# OneTrainer keeps a picture's mask and its conditioning image beside it, under these endings.
-SIDECARS = ("-masklabel", "-condlabel")
-CONTROLS = "_controls"  # the subfolder in which ai-toolkit keeps masks, depth maps and poses
 MOST_FOLDERS_NAMED = 20
+MASK_FORMATS = ("PNG", "JPEG", "BMP", "WEBP")
+SAMPLED = 32  # pixels a side, of a file that may be a mask
 
 
-def is_picture(path: PurePath) -> bool:
-    """By its name alone. What a trainer keeps beside a picture is not one."""
-    known = any(path.suffix.lower() in group for group in SUFFIXES.values())
-    return known and path.parent.name != CONTROLS and not path.stem.lower().endswith(SIDECARS)
+class PictureFile(NamedTuple):
+    path: Path
+    caption: Path | None
+    mask: Path | None
 
 
 def find_folder(name: str, roots: Sequence[Path]) -> Path:
@@ -51,21 +44,40 @@ def find_folder(name: str, roots: Sequence[Path]) -> Path:
 
 def list_pictures(folder: Path) -> dict[str, Path]:
     """The pictures in a folder and below it, by relative name, as a file manager lists them."""
+    return {name: file.path for name, file in list_files(folder).items()}
+
+
+def list_files(folder: Path) -> dict[str, PictureFile]:
+    """As `list_pictures`, each with the files of its caption and its mask."""
     if not folder.is_dir():
         raise UserError(f"There is no folder '{folder}'.")
-    found: dict[str, Path] = {}
+    paths: dict[Name, Path] = {}
     for path in visible_files(folder, strict=True):
-        if not is_picture(relative := path.relative_to(folder)):
-            continue
-        name = as_text(relative)
-        if found.setdefault(name, path) != path:
+        name = Name(as_text(path.relative_to(folder)))
+        if paths.setdefault(name, path) != path and is_picture(name):
             raise UserError(f"Two pictures in '{folder.name}' are called '{name}'. Rename one.")
-    if not found:
+    if not (found := with_companions(list(paths), lambda name: _could_be_mask(paths[name]))):
         raise UserError(
             f"The folder '{folder.name}' holds no pictures. Add some ({', '.join(SUFFIXES)}), "
             "or choose another folder."
         )
-    return {name: found[name] for name in sorted(found, key=natural_key)}
+    files = {
+        str(name): PictureFile(paths[name], *(each and paths[each] for each in beside))
+        for name, beside in found.items()
+    }
+    return {name: files[name] for name in sorted(files, key=natural_key)}
+
+
+def every_file(files: Mapping[str, PictureFile]) -> list[Path]:
+    return list(dict.fromkeys(path for file in files.values() for path in file if path))
+
+
+def _could_be_mask(path: Path) -> bool:
+    """Grey, or of two colours. So photos of carnival masks stay pictures."""
+    with suppress(Exception), Image.open(path, formats=MASK_FORMATS) as file:  # may be damaged
+        small = file.resize((SAMPLED, SAMPLED), Image.Resampling.NEAREST).convert("RGB")
+        return bool(small.getcolors(2)) or len({band.tobytes() for band in small.split()}) == 1
+    return False
 
 
 def check_apart(out: Path, pictures: Path) -> None:

@@ -18,8 +18,8 @@ from ..kernels.errors import INSTALL, UserError
 from ..kernels.limits import MOST_PIXELS, PICTURES
 from ..kernels.progress import Observer, Progress, unobserved
 from ..system_memory import free_memory
+from .companions import SUFFIXES
 from .files import as_text
-from .picture_folders import SUFFIXES
 from .picture_metadata import without_bad_metadata
 from .pixels import decoded_size, shrunk, to_tensor
 
@@ -86,11 +86,16 @@ def decode_pictures(
 
 def stored_size(path: Path) -> Size:
     """Its width and height before it is shrunk or turned upright. Only its header is read."""
+    return read_file(path, lambda file: file.size)
+
+
+def read_file(path: Path, read: Callable[[ImageFile.ImageFile], Result]) -> Result:
+    """What `read` makes of one opened picture, which is anything but a text."""
     with _strict_pillow():
-        size = _attempt(lambda file: file.size, path)
-    if isinstance(size, str):
-        raise UserError(_report({path: size}, [path]))
-    return size
+        result = _attempt(read, path)
+    if isinstance(result, str):
+        raise UserError(_report({path: result}, [path]))
+    return result
 
 
 @contextmanager

@@ -2,11 +2,14 @@
 
 import io
 from contextlib import suppress
+from functools import reduce
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageChops, ImageCms, ImageFile, ImageOps
 from torch import Tensor
+
+from ..kernels.limits import MOST_PIXELS
 
 BACKGROUND = "white"
 ORIENTATIONS = range(1, 9)
@@ -25,14 +28,46 @@ def decoded_size(file: ImageFile.ImageFile, max_size: int) -> tuple[int, int]:
 
 def to_tensor(file: ImageFile.ImageFile, max_size: int) -> Tensor:
     """[3, H, W] in [0, 1], the longer side at most `max_size`."""
+    return as_floats(to_rgb(file, max_size)).movedim(-1, 0)
+
+
+def as_floats(image: Image.Image) -> Tensor:
+    # Not with torch, which would start a team of threads for each of ours.
+    return torch.from_numpy(np.asarray(image) / np.float32(255))
+
+
+def to_rgb(file: ImageFile.ImageFile, max_size: int = MOST_PIXELS) -> Image.Image:
+    image = _opaque(_loaded(file, max_size))
+    image = image.resize(shrunk(image.size, max_size), Image.Resampling.LANCZOS, reducing_gap=2)
+    return upright(_srgb(image, file.info.get("icc_profile")), orientation(file))
+
+
+def to_mask(file: ImageFile.ImageFile) -> Image.Image:
+    """Of a mask's file, upright and grey. Any full colour counts as white, and clear as black."""
+    image = _loaded(file)
+    if image.mode != "L" or has_alpha(image):
+        *colours, alpha = image.convert("RGBA").split()
+        image = ImageChops.multiply(reduce(ImageChops.lighter, colours), alpha)
+    return upright(image.copy(), orientation(file))
+
+
+def to_alpha(file: ImageFile.ImageFile) -> Image.Image | None:
+    """Of a picture, upright. One that cannot have any is not decoded."""
+    if not has_alpha(file):
+        return None
+    return upright(_loaded(file).convert("RGBA").getchannel("A"), orientation(file))
+
+
+def has_alpha(image: Image.Image) -> bool:
+    bands = image.palette.mode if image.mode == "P" and image.palette else image.mode
+    return bands.endswith(("A", "a")) or "transparency" in image.info
+
+
+def _loaded(file: ImageFile.ImageFile, max_size: int = MOST_PIXELS) -> Image.Image:
     decoded_size(file, max_size)
     _scale_transparent_colour(file)
     file.load()
-    image = _opaque(_eight_bit(file))
-    image = image.resize(shrunk(image.size, max_size), Image.Resampling.LANCZOS, reducing_gap=2)
-    image = _upright(_srgb(image, file.info.get("icc_profile")), _orientation(file))
-    # Not with torch, which would start a team of threads for each of ours.
-    return torch.from_numpy(np.asarray(image) / np.float32(255)).movedim(-1, 0)
+    return _eight_bit(file)
 
 
 def _scale_transparent_colour(file: ImageFile.ImageFile) -> None:
@@ -68,8 +103,7 @@ def _opaque(image: Image.Image) -> Image.Image:
     """RGB, grey or CMYK, with the background showing through any transparency."""
     grey = image.mode in ("1", "L", "LA")
     mode = "L" if grey else "CMYK" if image.mode == "CMYK" else "RGB"
-    bands = image.palette.mode if image.mode == "P" and image.palette else image.mode
-    if not bands.endswith(("A", "a")) and "transparency" not in image.info:
+    if not has_alpha(image):
         return _converted(image, mode)
     background, layer = Image.new(mode, image.size, BACKGROUND), _converted(image, f"{mode}A")
     background.paste(layer, mask=layer.getchannel("A"))
@@ -93,7 +127,7 @@ def _srgb(image: Image.Image, profile: object) -> Image.Image:
     return image.convert("RGB")
 
 
-def _orientation(file: Image.Image) -> int:
+def orientation(file: Image.Image) -> int:
     """Metadata that cannot be read counts as none. Pillow has turned a TIFF as it loaded it."""
     with suppress(Exception):  # damaged data can make the parser raise anything
         found = file.getexif().get(ExifTags.Base.Orientation)
@@ -102,8 +136,8 @@ def _orientation(file: Image.Image) -> int:
     return ORIENTATIONS[0]
 
 
-def _upright(image: Image.Image, orientation: int) -> Image.Image:
+def upright(image: Image.Image, turn: int) -> Image.Image:
     """Pillow writes all the other tags back when it turns a picture, and fails on odd ones."""
     image.info = {}
-    image.getexif()[ExifTags.Base.Orientation] = orientation
+    image.getexif()[ExifTags.Base.Orientation] = turn
     return ImageOps.exif_transpose(image)

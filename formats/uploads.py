@@ -1,23 +1,31 @@
 """Make room for a folder of pictures from the user's computer."""
 
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ..kernels.errors import UserError
+from .companions import SUFFIXES, Name, with_companions
 from .files import HIDDEN_FOLDERS, name_or, numbered, saving
-from .picture_folders import SUFFIXES, is_picture
 
 
 def pictures_among(names: Sequence[str]) -> list[str]:
-    """The relative paths that Load Image Folder would read. Nothing else need leave the user."""
-    pictures = [
-        name
-        for name, path in zip(names, map(PurePosixPath, names), strict=True)
-        if is_picture(path) and not any(part.startswith(HIDDEN_FOLDERS) for part in path.parts)
-    ]
-    if not pictures:
+    """The relative paths that Load Image Folder would read, as far as names can tell."""
+    found = with_companions(_visible(names), could_be_mask=lambda _: True)
+    if not (pictures := [name for name in names if Name(name) in found]):
         raise UserError(f"There are no pictures in it ({', '.join(SUFFIXES)}).")
     return pictures
+
+
+def files_to_send(names: Sequence[str]) -> list[str]:
+    """Whatever may be a picture, a caption or a mask. Nothing else need leave the user."""
+    found = with_companions(_visible(names), could_be_mask=lambda _: False)
+    wanted = {file for picture, beside in found.items() for file in (picture, *beside)}
+    return [name for name in names if Name(name) in wanted]
+
+
+def _visible(names: Sequence[str]) -> list[Name]:
+    paths = map(Name, names)
+    return [path for path in paths if not any(p.startswith(HIDDEN_FOLDERS) for p in path.parts)]
 
 
 def reserve_folder(name: str, roots: Sequence[Path]) -> str:

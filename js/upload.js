@@ -90,8 +90,8 @@ async function* filesBelow(entry) {
 async function upload(files, say) {
   const [name = ""] = files.keys().next().value?.split("/") ?? [];
   const inside = new Map([...files].map(([path, file]) => [path.slice(name.length + 1), file]));
-  const { folder, pictures } = await ask("new_folder", { name, files: [...inside.keys()] });
-  const waiting = [...pictures];
+  const { folder, wanted, count } = await ask("new_folder", { name, files: [...inside.keys()] });
+  const waiting = [...wanted];
   let sent = 0;
   let failure;
   const sendRest = async () => {
@@ -100,12 +100,12 @@ async function upload(files, say) {
       await send(inside.get(path), `${folder}/${path}`).catch((error) => {
         failure ??= new Error(`Cannot upload ${path} (${error.message}). \`folder\` is unchanged.`);
       });
-      say(`Uploading: ${++sent} of ${pictures.length}`);
+      say(`Uploading: ${++sent} of ${wanted.length}`);
     }
   };
   await Promise.all(Array.from({ length: AT_ONCE }, sendRest));
   if (failure) throw failure;
-  return { folder, count: pictures.length };
+  return { folder, count };
 }
 
 async function send(file, path) {

@@ -1,5 +1,6 @@
 """Pictures are float tensors [3, H, W] in [0, 1]. A list of them may mix sizes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
@@ -40,6 +41,10 @@ class Pictures(Protocol):
     def mask_digests(self) -> Sequence[str]:
         """With `digests`, they change when a mask does. "" may still be a picture with alpha."""
         return [""] * len(self)
+
+    def fidelity(self, index: int) -> tuple[int, ...]:
+        """Greater for the better of two copies."""
+        return (math.prod(self.sizes([index])[0]),)
 
 
 class InMemory(Pictures):

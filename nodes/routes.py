@@ -5,7 +5,7 @@ from typing import Any
 from ..backends.comfy.folders import picture_roots
 from ..backends.comfy.jobs import before_queueing
 from ..backends.comfy.page import add_route
-from ..formats.uploads import pictures_among, reserve_folder
+from ..formats.uploads import files_to_send, pictures_among, reserve_folder
 from . import gallery, showing
 
 
@@ -21,4 +21,5 @@ def add_routes() -> None:
 
 def _new_folder(name: str, files: list[str]) -> dict[str, Any]:
     """Which files to send to the host's own upload route, and where to."""
-    return {"pictures": pictures_among(files), "folder": reserve_folder(name, picture_roots())}
+    count, wanted = len(pictures_among(files)), files_to_send(files)
+    return {"count": count, "wanted": wanted, "folder": reserve_folder(name, picture_roots())}

@@ -11,8 +11,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ...formats.companions import SUFFIXES
 from ...formats.files import natural_key
-from ...formats.picture_folders import SUFFIXES
 from ...kernels.errors import UserError
 from ...kernels.limits import JOBS
 from .batch import Batch

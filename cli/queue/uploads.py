@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from ...formats.files import name_or
-from ...formats.picture_folders import list_pictures
+from ...formats.files import as_text, name_or
+from ...formats.picture_folders import every_file, list_files
 from ...kernels.limits import PICTURES
 
 ROOT = PurePosixPath("batches")
@@ -14,7 +14,7 @@ ROOT = PurePosixPath("batches")
 
 @dataclass(frozen=True)
 class Upload:
-    """A file, or the pictures in a folder. Nothing is read until a job needs it."""
+    """A file, or a folder's pictures with their captions and masks. They are read when needed."""
 
     path: Path
 
@@ -34,9 +34,11 @@ class Upload:
 
     @cached_property
     def _contents(self) -> dict[str, Path]:
-        contents = {self.path.name: self.path} if self.path.is_file() else list_pictures(self.path)
-        PICTURES.check(len(contents), f"The folder '{self.path}'")
-        return contents
+        if self.path.is_file():
+            return {self.path.name: self.path}
+        files = list_files(self.path)
+        PICTURES.check(len(files), f"The folder '{self.path}'")
+        return {as_text(path.relative_to(self.path)): path for path in every_file(files)}
 
     @cached_property
     def _folder(self) -> PurePosixPath:

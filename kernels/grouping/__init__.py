@@ -1,5 +1,6 @@
 """Features in, groups out: which pictures, or parts of them, belong together."""
 
+from .by_folders import needs_features
 from .features import NO_STORE, FeatureStore
 from .find import find_groups
 from .groups import Group, Groups
@@ -16,4 +17,5 @@ __all__ = [
     "GroupSettings",
     "Groups",
     "find_groups",
+    "needs_features",
 ]

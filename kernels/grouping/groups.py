@@ -67,6 +67,8 @@ class Groups:
                     "role": group.role,
                     "suggestions": list(group.suggestions),
                     "pictures": named(own),
+                    "words": group.words,
+                    "repeats": group.repeats,
                 }
                 for group, own in zip(self.groups, self.members.T, strict=True)
             ],

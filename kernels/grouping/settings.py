@@ -28,7 +28,7 @@ HELP = {
     "together. For subjects and looks it is always so.",
     "by": "content: by what the pictures show. folders: each subfolder is a group, and loose "
     "pictures join the nearest or stay out. auto: folders if they are named as for kohya, such as "
-    "10_sks dog, and else content.",
+    "10_sks dog, and else content. Folders make num_groups count for nothing.",
 }
 
 
@@ -45,6 +45,8 @@ class GroupSettings:
             raise UserError(f"`find` must be one of: {', '.join(ROLES)}.")
         if self.by not in get_args(By):
             raise UserError(f"`by` must be one of: {', '.join(get_args(By))}.")
+        if self.by == "folders" and self.find == "parts":
+            raise UserError("Folders hold whole pictures. To find parts, set `by` to content.")
         for name in ("num_groups", "looks"):
             if getattr(self, name) < 0:
                 raise UserError(f"`{name}` must be 0 or more, not {getattr(self, name)}.")

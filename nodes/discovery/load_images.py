@@ -3,7 +3,8 @@
 from comfy_api.latest import io
 
 from ...backends.comfy.progress import NodeProgress
-from ...formats.picture_folders import list_pictures
+from ...formats.captions import read_captions
+from ...formats.picture_folders import list_files
 from ...formats.pictures import MAX_SIZE, read_pictures
 from ..folders import folder_input, folder_stamp, host_folder
 from ..sockets import CATEGORY, to_image
@@ -34,6 +35,11 @@ class LoadImageFolder(io.ComfyNode):
                 io.String.Output(
                     display_name="names", is_output_list=True, tooltip="Paths within the folder."
                 ),
+                io.String.Output(
+                    display_name="captions",
+                    is_output_list=True,
+                    tooltip="The text of x.txt beside x.png, and empty where there is none.",
+                ),
             ],
         )
 
@@ -43,6 +49,7 @@ class LoadImageFolder(io.ComfyNode):
 
     @classmethod
     def execute(cls, folder: str, max_size: int) -> io.NodeOutput:
-        paths = list_pictures(host_folder(folder))
-        pictures = read_pictures(list(paths.values()), max_size, NodeProgress())
-        return io.NodeOutput([to_image(picture) for picture in pictures], list(paths))
+        files = list_files(path := host_folder(folder))
+        captions = read_captions([file.caption for file in files.values()], path)
+        pictures = read_pictures([file.path for file in files.values()], max_size, NodeProgress())
+        return io.NodeOutput([to_image(picture) for picture in pictures], list(files), captions)
