@@ -10,6 +10,7 @@ from .formats.picture_files import PictureFiles
 from .formats.picture_folders import list_pictures
 from .formats.pictures import read_pictures
 from .formats.snapshots import SnapshotFolder
+from .formats.training_sets import save_training_set
 from .kernels.concepts.concept import Concept, ConceptSet
 from .kernels.concepts.discovery.discover import discover
 from .kernels.concepts.discovery.result import Discovery
@@ -52,5 +53,6 @@ __all__ = [
     "load_pipeline",
     "read_pictures",
     "save_concepts",
+    "save_training_set",
     "with_suggestions",
 ]

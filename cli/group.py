@@ -10,11 +10,15 @@ import torch
 from ..formats.files import fill_new_folder, safe_name, saving
 from ..formats.picture_files import PictureFiles
 from ..formats.picture_folders import check_apart
+from ..formats.trainers import LAYOUT_HELP, TRAINERS
+from ..formats.training_sets import SetWriter
+from ..kernels.errors import UserError
+from ..kernels.grouping import Groups
+from ..kernels.progress import Observer
 from ..sheets.groups import group_sheet, summary
 from .finding import (
     add_feature_options,
     add_grouping_options,
-    chosen_features,
     feature_store,
     group_by_options,
     grouping_settings,
@@ -22,7 +26,7 @@ from .finding import (
 from .output import prepare_out
 from .progress import terminal_progress
 
-SHEET, REPORT = "sheet.png", "report.json"
+SHEET, REPORT, TRAINING_SET = "sheet.png", "report.json", "training_set"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +38,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="A sheet and the report get a new folder in here. Without it, the report is printed.",
     )
     parser.add_argument("--name", default="groups", help="That folder's name. By default, groups.")
+    parser.add_argument(
+        "--layout",
+        choices=list(TRAINERS),
+        help=f"Also write a training set, as {TRAINING_SET} in that folder. {LAYOUT_HELP}",
+    )
     add_grouping_options(parser)
     add_feature_options(parser)
 
@@ -41,6 +50,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     settings = grouping_settings(options)
     name = safe_name(options.name)
+    if options.layout and not options.out:
+        raise UserError("--layout writes a training set. Say where, with --out.")
     if options.out:
         check_apart(options.out, options.pictures)
         prepare_out(options.out)
@@ -48,19 +59,31 @@ def run(options: argparse.Namespace) -> None:
     device = available or torch.device("cpu")
     with terminal_progress() as observe:
         pictures = PictureFiles(options.pictures, feature_store(options), observe)
-        groups = group_by_options(
-            options, device, pictures, settings, chosen_features(options, device), observe=observe
-        )
+        groups = group_by_options(options, device, pictures, settings, observe=observe)
     print(*summary(groups), sep="\n", file=sys.stderr)
     if not options.out:
         print(json.dumps(groups.report, indent=2))
         return
 
-    def fill(folder: Path) -> None:
-        group_sheet(groups).save(folder / SHEET, compress_level=1)
-        report = json.dumps(groups.report, ensure_ascii=False, indent=2)
-        (folder / REPORT).write_text(report, encoding="utf-8")
+    with terminal_progress() as observe, saving("the groups"):
+        files = _save(groups, options.out / name, options.layout, observe)
+    print(*files, sep="\n")
 
-    with saving("the groups"):
-        folder = fill_new_folder(options.out / name, fill)
-    print(folder / SHEET, folder / REPORT, sep="\n")
+
+def _save(groups: Groups, wanted: Path, layout: str | None, observe: Observer) -> list[Path]:
+    writer = SetWriter(groups, layout, observe) if layout else None
+
+    def fill(draft: Path) -> None:
+        group_sheet(groups).save(draft / SHEET, compress_level=1)
+        report = json.dumps(groups.report, ensure_ascii=False, indent=2)
+        (draft / REPORT).write_text(report, encoding="utf-8")
+        if writer:
+            writer.fill(draft / TRAINING_SET)
+
+    def finish(draft: Path, folder: Path) -> None:
+        if writer:
+            writer.configure(draft / TRAINING_SET, folder / TRAINING_SET)
+
+    folder = fill_new_folder(wanted, fill, finish)
+    config = [folder / TRAINING_SET / writer.trainer.config_name] if writer else []
+    return [folder / SHEET, folder / REPORT, *config]

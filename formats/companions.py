@@ -36,10 +36,14 @@ class Companions(NamedTuple):
     mask: Name | None
 
 
+def is_image(name: Name) -> bool:
+    return any(name.suffix.lower() in group for group in SUFFIXES.values())
+
+
 def is_picture(name: Name) -> bool:
     """By its name alone. What a trainer keeps beside a picture is not one."""
     beside = name.parent.name == CONTROLS or name.stem.lower().endswith(SIDECARS)
-    return _is_image(name) and not beside
+    return is_image(name) and not beside
 
 
 def with_companions(
@@ -50,7 +54,7 @@ def with_companions(
     pictures = list(filter(is_picture, names))
     masks, in_folders = _in_mask_folders(pictures, could_be_mask)
     captions = _Stems(n for suffix in CAPTIONS for n in names if n.suffix.lower() == suffix)
-    images = _Stems(filter(_is_image, names))
+    images = _Stems(filter(is_image, names))
     found = {}
     for picture in (each for each in pictures if each not in masks):
         folder, stem = picture.parent, picture.stem
@@ -75,10 +79,6 @@ class _Stems:
     def find(self, folder: Name, stem: str) -> Name | None:
         alike = self._alike.get((folder, stem.casefold()), ())
         return min(alike, key=lambda name: name.stem != stem, default=None)
-
-
-def _is_image(name: Name) -> bool:
-    return any(name.suffix.lower() in group for group in SUFFIXES.values())
 
 
 def _in_mask_folders(

@@ -22,6 +22,8 @@ LONGEST_FILE_NAME = 255  # bytes
 LARGE = 2**20  # bytes. A smaller file is not worth a link, through which an edit reaches its twins.
 HIDDEN_FOLDERS = (".", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 WINDOWS_DEVICES = re.compile(r"con|prn|aux|nul|(com|lpt)[\d¹²³]", re.IGNORECASE)
+# ComfyUI sends no file that has two dots in a row, or a control character, in its name.
+NOT_SERVED = re.compile(r"\.(?=\.|$)|[\x00-\x1f\x7f]")
 
 
 def relative_path(text: str) -> PurePosixPath:
@@ -62,6 +64,12 @@ def name_to_save(text: str) -> str:
     """The safe form of a typed name. One that tries to lead elsewhere is refused, not mended."""
     relative_path(text)
     return safe_name(text)
+
+
+def portable(name: str) -> str:
+    """A user's file or folder name, less what Windows refuses and what ComfyUI would not send."""
+    name = NOT_SERVED.sub("_", re.sub(r'[<>:"/\\|?*]|^\.', "_", name.strip())) or "_"
+    return f"{name}_" if WINDOWS_DEVICES.fullmatch(name) else name
 
 
 def fitting_stem(folder: Path, stem: str, suffix: str) -> str:
@@ -145,14 +153,25 @@ def saving(what: str) -> Iterator[None]:
         ) from error
 
 
-def fill_new_folder(wanted: Path, fill: Callable[[Path], object]) -> Path:
-    """Fill a hidden folder, and only then give it that name, or `name_2` and so on if taken."""
+def fill_new_folder(
+    wanted: Path,
+    fill: Callable[[Path], object],
+    finish: Callable[[Path, Path], object] = lambda draft, folder: None,
+) -> Path:
+    """Fill a hidden folder, and only then give it that name, or `name_2` and so on if taken.
+
+    `finish` writes what has to know that name. It runs again if someone else takes it first.
+    """
     draft = _draft(wanted)
     draft.mkdir(parents=True)
     try:
         fill(draft)
-        folders = map(wanted.with_name, numbered(wanted.name))
-        return next(folder for folder in folders if _moved(draft, folder))
+        names = numbered(wanted.name)
+        while True:
+            if not os.path.lexists(folder := wanted.with_name(next(names))):
+                finish(draft, folder)
+                if _moved(draft, folder):
+                    return folder
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -16,6 +16,7 @@ from ..kernels.errors import UserError
 from ..kernels.pictures import to_bytes
 from ..kernels.progress import Observer, Progress
 from .files import (
+    NOT_SERVED,
     WINDOWS_DEVICES,
     fill_new_folder,
     fitting_stem,
@@ -29,8 +30,6 @@ from .originals import check_originals, find_originals
 
 TABLE, UNFINISHED = "labels.csv", "labels.unfinished.csv"
 FORMULA_STARTS = r"=+\-@\uff1d\uff0b\uff0d\uff20"  # also at full width, for East Asian Excel
-# ComfyUI sends no file that has two dots in a row, or a control character, in its name.
-NOT_SERVED = re.compile(r"\.(?=\.|$)|[\x00-\x1f\x7f]")
 
 
 class LabelTable:

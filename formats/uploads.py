@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..kernels.errors import UserError
-from .companions import SUFFIXES, Name, with_companions
+from .companions import SUFFIXES, Name, is_picture, with_companions
 from .files import HIDDEN_FOLDERS, name_or, numbered, saving
 
 
 def pictures_among(names: Sequence[str]) -> list[str]:
     """The relative paths that Load Image Folder would read, as far as names can tell."""
-    found = with_companions(_visible(names), could_be_mask=lambda _: True)
-    if not (pictures := [name for name in names if Name(name) in found]):
+    if not (pictures := list(map(str, filter(is_picture, _visible(names))))):
         raise UserError(f"There are no pictures in it ({', '.join(SUFFIXES)}).")
     return pictures
 
@@ -19,8 +18,8 @@ def pictures_among(names: Sequence[str]) -> list[str]:
 def files_to_send(names: Sequence[str]) -> list[str]:
     """Whatever may be a picture, a caption or a mask. Nothing else need leave the user."""
     found = with_companions(_visible(names), could_be_mask=lambda _: False)
-    wanted = {file for picture, beside in found.items() for file in (picture, *beside)}
-    return [name for name in names if Name(name) in wanted]
+    beside = {file for companions in found.values() for file in companions if file}
+    return pictures_among(names) + sorted(map(str, beside))
 
 
 def _visible(names: Sequence[str]) -> list[Name]:

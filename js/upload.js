@@ -21,8 +21,9 @@ export function addUpload(node) {
     if (button.disabled) return;
     button.disabled = true;
     try {
-      const { folder, count } = await upload(await files, status.say);
+      const folder = await upload(await files, status.say);
       asOneChange(() => setFolder(node, folder));
+      const { count } = await ask("count_pictures", { folder });
       status.say(`${count} ${count === 1 ? "picture" : "pictures"} in input/${folder}`);
     } catch (error) {
       status.complain(error);
@@ -90,7 +91,7 @@ async function* filesBelow(entry) {
 async function upload(files, say) {
   const [name = ""] = files.keys().next().value?.split("/") ?? [];
   const inside = new Map([...files].map(([path, file]) => [path.slice(name.length + 1), file]));
-  const { folder, wanted, count } = await ask("new_folder", { name, files: [...inside.keys()] });
+  const { folder, wanted } = await ask("new_folder", { name, files: [...inside.keys()] });
   const waiting = [...wanted];
   let sent = 0;
   let failure;
@@ -105,7 +106,7 @@ async function upload(files, say) {
   };
   await Promise.all(Array.from({ length: AT_ONCE }, sendRest));
   if (failure) throw failure;
-  return { folder, count };
+  return folder;
 }
 
 async function send(file, path) {

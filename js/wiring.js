@@ -9,7 +9,7 @@ export const NAME = "ConceptName";
 export const EDIT = "ConceptEdit";
 export const COMPOSER = "ConceptANDComposer";
 export const SAVE = "ConceptSave";
-export const SAVERS = [SAVE, "ConceptSaveLabels", "KMMSaveLatents"];
+export const SAVERS = [SAVE, "ConceptSaveDataset", "ConceptSaveLabels", "KMMSaveLatents"];
 
 const CATEGORY = "concept discovery";
 const CARRIERS = ["CONCEPTS", "CONCEPT_RESULTS"];

@@ -5,8 +5,10 @@ from typing import Any
 from ..backends.comfy.folders import picture_roots
 from ..backends.comfy.jobs import before_queueing
 from ..backends.comfy.page import add_route
-from ..formats.uploads import files_to_send, pictures_among, reserve_folder
+from ..formats.picture_folders import list_pictures
+from ..formats.uploads import files_to_send, reserve_folder
 from . import gallery, showing
+from .folders import host_folder
 
 
 def add_routes() -> None:
@@ -15,11 +17,15 @@ def add_routes() -> None:
     add_route("embedding", gallery.embedding_text)
     add_route("rename", gallery.rename)
     add_route("new_folder", _new_folder)
+    add_route("count_pictures", _count_pictures)
     add_route("job", showing.keys_of_job)
     add_route("place", showing.saved_place)
 
 
 def _new_folder(name: str, files: list[str]) -> dict[str, Any]:
     """Which files to send to the host's own upload route, and where to."""
-    count, wanted = len(pictures_among(files)), files_to_send(files)
-    return {"count": count, "wanted": wanted, "folder": reserve_folder(name, picture_roots())}
+    return {"wanted": files_to_send(files), "folder": reserve_folder(name, picture_roots())}
+
+
+def _count_pictures(folder: str) -> dict[str, int]:
+    return {"count": len(list_pictures(host_folder(folder)))}

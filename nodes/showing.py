@@ -21,7 +21,7 @@ from ..kernels.concepts.concept import ConceptSet
 from ..kernels.progress import Observer, Progress
 from ..sheets.cards import cards
 
-SAVERS = ("ConceptSave", "ConceptSaveLabels", "KMMSaveLatents")
+SAVERS = ("ConceptSave", "ConceptSaveDataset", "ConceptSaveLabels", "KMMSaveLatents")
 SHOWING = ("DiscoverConcepts", "ConceptName", *SAVERS)
 KEYS_FIELD = "conceptDiscovery"  # of a workflow's `extra`, as in js/keys.js
 

@@ -17,6 +17,7 @@ from .uploads import Upload
 from .workflow import Graph, Input, Workflow
 
 LONGEST_JOB_NAME = 100  # bytes
+NAMED_BY_FOLDER = ("ConceptSave", "ConceptSaveDataset")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Job:
     def _implied(self) -> dict[Input, Any]:
         """A set is saved under its folder's name, and originals are copied from that folder."""
         workflow, implied = self.workflow, dict[Input, Any]()
-        for at in workflow.inputs("name", of="ConceptSave"):
+        for at in (at for saver in NAMED_BY_FOLDER for at in workflow.inputs("name", of=saver)):
             implied[at] = "_".join([str(workflow[at]), *(each.name for each in self.uploads)])
         for at in workflow.inputs("originals", of="ConceptSaveLabels"):
             for loader in workflow.inputs("folder", of="ConceptLoadImages"):

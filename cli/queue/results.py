@@ -5,9 +5,10 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ...formats.files import fill_new_folder, relative_path, saving
+from ...formats.trainers import SAVED_AT, TRAINERS, moved_config
 from ..output import prepare_out
 from .client import File, Outcome
 from .jobs import Job
@@ -44,15 +45,37 @@ class Results:
 
         def fill(folder: Path) -> None:
             for file in dict.fromkeys(chain(*map(outcome.files, outputs))):
-                path = folder / relative_path(f"./{file.subfolder}/{file.filename}")
+                path = folder / _local(file)
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(download(file))
             (folder / RECORD).write_text(json.dumps(record, indent=1), "utf-8")
 
+        def finish(draft: Path, folder: Path) -> None:
+            for file, on_server in _configs(outcome).items():
+                path, text = _local(file), download(file).decode()
+                moved = moved_config(text, on_server, folder / path.parent)
+                (draft / path).write_bytes(moved.encode())
+
         with saving("its results"):
-            folder = fill_new_folder(self._root / job.name, fill)
+            folder = fill_new_folder(self._root / job.name, fill, finish)
         self._done[_key(graph)] = folder
         return folder
+
+
+def _local(file: File) -> PurePosixPath:
+    return relative_path(f"./{file.subfolder}/{file.filename}")
+
+
+def _configs(outcome: Outcome) -> dict[File, str]:
+    """The configuration of each training set, with the set's place on the server."""
+    names = {trainer.config_name for trainer in TRAINERS.values()}
+    return {
+        file: str(place)
+        for node, output in outcome.outputs.items()
+        for place in output.get(SAVED_AT, ())
+        for file in outcome.files(node)
+        if file.filename in names and file.subfolder == PurePosixPath(place).name
+    }
 
 
 def _key(graph: Graph) -> str:

@@ -79,7 +79,8 @@ def _wholes(
     originals, rows = counts_as.unique(return_inverse=True)
     found = assign_wholes([entries[index] for index in originals], describer.blank(kinds), settings)
     roles = [role for role, own in zip(settings.roles, found, strict=True) for _ in own.soft.T]
-    return _assigned(ungrouped, _numbered(roles), found, rows)
+    points = {role: points_of(entries, role) for role in settings.roles}
+    return replace(_assigned(ungrouped, _numbered(roles), found, rows), points=points)
 
 
 def _by_folders(
@@ -87,21 +88,24 @@ def _by_folders(
 ) -> Groups:
     groups, labels = folder_groups(sorting_of(pictures.names, settings), settings.roles[0])
     small = Describer(_NoNetwork(), describer.store, False).describe(pictures, SMALL, observe)
-    found = [as_sorted(labels)]
+    found, points = [as_sorted(labels)], {}
     if needs_features(pictures.names, settings):
         kinds = [kind for role in settings.roles for kind in KINDS[role]]
         keys = describer.keys(pictures, [*SMALL, *kinds])
         used = {index: key for index, key in keys.items() if labels[index] != LEFT_OUT}
         entries = describer.describe(pictures, [*SMALL, *kinds], observe, used)
         found = [with_loose(labels, entries, describer.blank(kinds), settings.roles[0])]
+        rows = (labels != LEFT_OUT).cumsum(0) - 1  # any will do for those that are left out
+        points = {role: points_of(entries, role)[rows] for role in settings.roles}
         if len(settings.roles) > 1:
             found.append(looks_of(labels, found[0].labels >= 0, entries, settings.looks))
             for _ in found[1].soft.T:
                 groups.append(Group(free_number({g.name for g in groups}, len(groups)), "look"))
     placed = found[0].labels.where(labels != LEFT_OUT, LEFT_OUT)
     alone = _alone(pictures, small, copies_among(stacked(small, "miniature"), placed))
-    grouped, confirmed = _assigned(alone, groups, found, _counts_as(alone)), labels != LOOSE
-    return replace(grouped, confirmed=confirmed, doubtful=grouped.doubtful & ~confirmed)
+    grouped, confirmed = _assigned(alone, groups, found, torch.arange(len(labels))), labels != LOOSE
+    doubtful = grouped.doubtful & ~confirmed
+    return replace(grouped, confirmed=confirmed, doubtful=doubtful, points=points)
 
 
 def _parts(
@@ -128,7 +132,7 @@ def _ungrouped(
     """The pictures and their near-duplicates, and the picture [N] that each one counts as."""
     looks = stacked(entries, "statistics") if "statistics" in entries[0] else None
     alone = _alone(pictures, entries, find_duplicates(stacked(entries, "miniature"), points, looks))
-    return alone, _counts_as(alone)
+    return alone, torch.tensor([alone.duplicates.get(n, n) for n in range(len(entries))])
 
 
 def _alone(pictures: Pictures, entries: Sequence[Entry], copies: Mapping[int, int]) -> Groups:
@@ -153,10 +157,6 @@ def _alone(pictures: Pictures, entries: Sequence[Entry], copies: Mapping[int, in
         pictures=pictures,
         previews=tuple(entry["preview"] for entry in entries),
     )
-
-
-def _counts_as(groups: Groups) -> Tensor:
-    return torch.tensor([groups.duplicates.get(n, n) for n in range(len(groups.sources))])
 
 
 def _assigned(

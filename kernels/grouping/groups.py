@@ -38,6 +38,8 @@ class Groups:
     settings: GroupSettings = field(default_factory=GroupSettings)  # that they were found with
     extractor: str = ""  # the name of the one that they were found with
     features: Loadable[Extractor] | None = None  # that extractor, if the caller holds it anyway
+    # [N, F] for each role: where the whole pictures lie, if an extractor has seen them
+    points: Mapping[Role, Tensor] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:

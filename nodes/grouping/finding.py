@@ -5,7 +5,7 @@ from ...backends.comfy.folders import kept_folder
 from ...backends.comfy.managed import Managed
 from ...formats.feature_folder import FeatureFolder
 from ...kernels.features import Extractor, Loadable
-from ...kernels.grouping import Groups, GroupSettings, find_groups
+from ...kernels.grouping import Groups, GroupSettings, find_groups, needs_features
 from ...kernels.grouping.suggestions import with_suggestions
 from ...kernels.pictures import Pictures
 from ...kernels.progress import Observer, unobserved
@@ -25,6 +25,8 @@ def group_in_host(
     observe: Observer = unobserved,
 ) -> Groups:
     roots, store = extractor_roots(), feature_store()
+    if features is None and not needs_features(pictures.names, settings):
+        return find_groups(pictures, None, settings, store, observe)
     features = features or Managed(load_extractor(roots=roots))
     groups = find_groups(pictures, features, settings, store, observe)
     reader = reader_beside(features, Managed, roots, store, observe) if suggest else None

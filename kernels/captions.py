@@ -1,0 +1,53 @@
+"""Trigger words in people's captions."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+PLACEHOLDER = re.compile(r"\[(?:trigger|name)\]")  # ai-toolkit puts the trigger in its place
+
+
+def holds_words(caption: str, words: str) -> bool:
+    return any(_mentions(unicodedata.normalize("NFC", caption), words))
+
+
+def with_trigger(caption: str, trigger: str, former: str = "") -> str:
+    """Unchanged if it has the trigger. Else that takes the place of `former`, or goes in front."""
+    caption = PLACEHOLDER.sub(lambda _: trigger, caption)
+    if holds_words(caption, trigger):
+        return caption
+    composed = unicodedata.normalize("NFC", caption)
+    if found := next(_mentions(composed, former), None):
+        return composed[: found.start()] + trigger + composed[found.end() :]
+    return f"{trigger}, {caption}" if caption else trigger
+
+
+def own_trigger(words: str, captions: Sequence[str], others: Sequence[str]) -> str:
+    """What stands for a kohya folder's `words` in its captions, beside those of `others`.
+
+    That may be `sks` for `10_sks dog`, or a tag that they all begin with and that is only theirs.
+    """
+    captions = list(filter(None, captions))
+    if len(captions) < 2 or all(holds_words(caption, words) for caption in captions):
+        return words
+    tags = {caption.partition(",")[0].strip() for caption in captions}
+    candidates = words.split()[:1]
+    if len(tags) == 1 and len((tag := tags.pop()).split()) == 1:
+        candidates += [] if any(holds_words(other, tag) for other in others) else [tag]
+    return next((c for c in candidates if all(holds_words(each, c) for each in captions)), words)
+
+
+def _mentions(text: str, words: str) -> Iterator[re.Match[str]]:
+    """In any case, and with `_` for a space. `cat` is not in `catalogue`, but 猫 is in 一只猫."""
+    pieces = unicodedata.normalize("NFC", words).replace("_", " ").split()
+    if not pieces:
+        return
+    for found in re.finditer(r"[ \t_]+".join(map(re.escape, pieces)), text, re.IGNORECASE):
+        edges = (text[max(at - 1, 0) : at + 1] for at in found.span())
+        if not any(len(pair) == 2 and all(map(_is_spaced, pair)) for pair in edges):
+            yield found
+
+
+def _is_spaced(character: str) -> bool:
+    """Scripts with upper and lower case put spaces between their words."""
+    return character.isdigit() or character.lower() != character.upper()
