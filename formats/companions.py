@@ -1,6 +1,7 @@
 """Which files are pictures, and which are their captions and masks, as trainers name them."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePosixPath
@@ -74,11 +75,15 @@ class _Stems:
     def __init__(self, names: Iterable[Name]) -> None:
         self._alike: defaultdict[tuple[Name, str], list[Name]] = defaultdict(list)
         for name in names:
-            self._alike[name.parent, name.stem.casefold()].append(name)
+            self._alike[name.parent, _plain(name.stem)].append(name)
 
     def find(self, folder: Name, stem: str) -> Name | None:
-        alike = self._alike.get((folder, stem.casefold()), ())
+        alike = self._alike.get((folder, _plain(stem)), ())
         return min(alike, key=lambda name: name.stem != stem, default=None)
+
+
+def _plain(stem: str) -> str:
+    return unicodedata.normalize("NFC", stem).casefold()
 
 
 def _in_mask_folders(

@@ -62,7 +62,7 @@ def list_files(folder: Path) -> dict[str, PictureFile]:
             "or choose another folder."
         )
     files = {
-        str(name): PictureFile(paths[name], *(each and paths[each] for each in beside))
+        str(name): PictureFile(paths[name], *(paths[each] if each else None for each in beside))
         for name, beside in found.items()
     }
     return {name: files[name] for name in sorted(files, key=natural_key)}

@@ -1,10 +1,11 @@
 """What other trainers read: their files, their places for masks and their configurations."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Literal
 
 from ..kernels.errors import UserError
 from .companions import CONTROLS, MASK_LABEL
@@ -22,8 +23,10 @@ class Subset:
     folder: PurePosixPath  # within the set
     words: str
     repeats: int
+    pictures: int
     regularisation: bool
-    masks: PurePosixPath | Literal["alpha"] | None
+    masks: PurePosixPath | None = None  # their folder
+    alpha: bool = False  # in place of that
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,11 @@ def _kohya(subsets: Sequence[Subset], root: Path, resolution: int) -> str:
     datasets: dict[bool, list[str]] = {}
     for subset in subsets:
         table = {"image_dir": _place(root, subset.folder), "num_repeats": subset.repeats}
-        if masked := isinstance(subset.masks, PurePosixPath):
-            table["conditioning_data_dir"] = _place(root, subset.masks)
-        table |= {"alpha_mask": True} if subset.masks == "alpha" else {}
+        table |= {"conditioning_data_dir": _place(root, subset.masks)} if subset.masks else {}
+        table |= {"alpha_mask": True} if subset.alpha else {}
         table |= {"is_reg": True} if subset.regularisation else {}
-        datasets.setdefault(masked, ["[[datasets]]"]).append(_table("[[datasets.subsets]]", table))
+        dataset = datasets.setdefault(subset.masks is not None, ["[[datasets]]"])
+        dataset.append(_table("[[datasets.subsets]]", table))
     options = "--dataset_config" + ", together with --masked_loss" * (True in datasets)
     blocks = [f"# Give this file to {options}.", _table("[general]", general)]
     return "\n\n".join(blocks + [block for own in datasets.values() for block in own]) + "\n"
@@ -76,15 +79,17 @@ def _ai_toolkit(subsets: Sequence[Subset], root: Path, resolution: int) -> str:
 
 def _one_trainer(subsets: Sequence[Subset], root: Path, _: int) -> str:
     """In ASCII, as it is read in the system's own encoding. The resolution is set elsewhere."""
+    # It knows no regularisation. As in kohya, an epoch gets as much of that as of the rest.
+    trained = sum(each.repeats * each.pictures for each in subsets if not each.regularisation)
+    share = math.ceil(trained / max(1, sum(each.regularisation for each in subsets)))
     concepts = [
         {
             "__version": 2,
             "name": subset.words or subset.folder.name,
             "path": _place(root, subset.folder),
             "enabled": True,
-            "type": "PRIOR_PREDICTION" if subset.regularisation else "STANDARD",
-            "balancing": subset.repeats,
-            "balancing_strategy": "REPEATS",
+            "balancing": share if subset.regularisation else subset.repeats,
+            "balancing_strategy": "SAMPLES" if subset.regularisation else "REPEATS",
             "text": {"prompt_source": "sample"},
         }
         for subset in subsets
@@ -139,7 +144,7 @@ def moved_config(text: str, old: str, new: Path) -> str:
     return text.replace(before, after)
 
 
-def _place(root: Path, *below: Any) -> str:
+def _place(root: Path, *below: PurePosixPath) -> str:
     """In full, as each trainer looks from its own folder. Windows takes these slashes too."""
     return root.absolute().joinpath(*below).as_posix()
 

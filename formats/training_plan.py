@@ -59,9 +59,8 @@ def trigger_of(group: Group) -> str:
 class _Planner:
     def __init__(self, groups: Groups, trainer: Trainer) -> None:
         self.groups, self.pictures, self.trainer = groups, groups.pictures, trainer
-        self.sorting = sorting_of(self.pictures.names, groups.settings) or [None] * len(
-            self.pictures
-        )
+        sorting = sorting_of(self.pictures.names, groups.settings)
+        self.sorting = sorting or [None] * len(self.pictures)
         self.memberships = [row.nonzero().flatten().tolist() for row in groups.members]
         for own in self.memberships:
             own.sort(key=lambda k: groups.groups[k].role == "look")
@@ -133,7 +132,4 @@ class _Planner:
         for folder, caption in zip(self.sorting, self.pictures.captions, strict=True):
             if folder and folder.use == "group":
                 captions[folder.words].append(caption)
-        return {
-            words: own_trigger(words, own, [c for w in captions if w != words for c in captions[w]])
-            for words, own in captions.items()
-        }
+        return {words: own_trigger(words, own) for words, own in captions.items()}

@@ -5,7 +5,7 @@ import math
 import re
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from PIL import Image
@@ -61,7 +61,7 @@ class SetWriter:
         self._total = sum(map(len, plan.folders.values()))
         self._mask_digests = groups.pictures.mask_digests()
         examples = [example for own in plan.folders.values() for example in own]
-        # Masks that are the pictures' own alpha stay there, where the trainer has no better place.
+        # kohya takes no folders of masks beside regularisation, and needs none for mere alpha.
         self._in_alpha = self.trainer.masks_exclude_regularisation and (
             any(folder.use == "regularisation" for folder in plan.folders)
             or not any(map(self._has_more_than_alpha, examples))
@@ -71,9 +71,8 @@ class SetWriter:
         for folder, examples in self.plan.folders.items():
             self.subsets.append(self._subset(root, folder, examples))
         if self.plan.left_out:
-            _write_text(
-                root / LEFT_OUT, json.dumps(self.plan.left_out, ensure_ascii=False, indent=2)
-            )
+            listed = json.dumps(self.plan.left_out, ensure_ascii=False, indent=2)
+            _write_text(root / LEFT_OUT, listed)
 
     def configure(self, root: Path, final: Path) -> None:
         """The resolution is the highest for which most pictures need not be enlarged."""
@@ -105,13 +104,14 @@ class SetWriter:
             elif not self._in_alpha:
                 beside.parent.mkdir(parents=True, exist_ok=True)
                 save_png(mask, beside)
+        subset = Subset(name, folder.words, folder.repeats, len(examples), regularisation)
         if len(unmasked) == len(examples):
-            return Subset(name, folder.words, folder.repeats, regularisation, None)
-        if not self._in_alpha and not self.trainer.mask_ending:
-            for beside, size in unmasked:
-                save_png(overlap([], size), beside)
-        kind = "alpha" if self._in_alpha else masks
-        return Subset(name, folder.words, folder.repeats, regularisation, kind)
+            return subset
+        if self._in_alpha:
+            return replace(subset, alpha=True)
+        for beside, size in [] if self.trainer.mask_ending else unmasked:
+            save_png(overlap([], size), beside)
+        return replace(subset, masks=masks)
 
     def _mask(self, example: Example, picture: TrainingPicture) -> Image.Image | None:
         masks = list(filter(None, [whole_mask(self.groups.pictures, example.masked_by)]))
@@ -125,10 +125,9 @@ class SetWriter:
     def _unused(self, folder: Path, text: str, room_for: str = "") -> Path:
         """Also where case counts for nothing, and so that `x.jpg` and `x.png` share no `x.txt`."""
         stem = portable(INNER_SUFFIX.sub("_", text))
-        stem = fitting_stem(
-            folder, stem + "_" * stem.lower().endswith(SIDECARS), room_for + LONGEST_ENDING
-        )
-        paths = (folder / each for each in numbered(stem))
+        stem += "_" if stem.lower().endswith(SIDECARS) else ""
+        stems = numbered(fitting_stem(folder, stem, room_for + LONGEST_ENDING))
+        paths = map(folder.joinpath, stems)
         path = next(path for path in paths if str(path).casefold() not in self._taken)
         self._taken.add(str(path).casefold())
         return path

@@ -22,19 +22,11 @@ def with_trigger(caption: str, trigger: str, former: str = "") -> str:
     return f"{trigger}, {caption}" if caption else trigger
 
 
-def own_trigger(words: str, captions: Sequence[str], others: Sequence[str]) -> str:
-    """What stands for a kohya folder's `words` in its captions, beside those of `others`.
-
-    That may be `sks` for `10_sks dog`, or a tag that they all begin with and that is only theirs.
-    """
-    captions = list(filter(None, captions))
-    if len(captions) < 2 or all(holds_words(caption, words) for caption in captions):
-        return words
-    tags = {caption.partition(",")[0].strip() for caption in captions}
-    candidates = words.split()[:1]
-    if len(tags) == 1 and len((tag := tags.pop()).split()) == 1:
-        candidates += [] if any(holds_words(other, tag) for other in others) else [tag]
-    return next((c for c in candidates if all(holds_words(each, c) for each in captions)), words)
+def own_trigger(words: str, captions: Sequence[str]) -> str:
+    """What stands for a kohya folder's words in all its captions: `sks` may, for `10_sks dog`."""
+    written = list(filter(None, captions))
+    shared = (c for c in (words, *words.split()[:1]) if all(holds_words(t, c) for t in written))
+    return next(shared, words)
 
 
 def _mentions(text: str, words: str) -> Iterator[re.Match[str]]:

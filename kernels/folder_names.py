@@ -52,7 +52,7 @@ def folders_of(names: Sequence[str], only_kohya: bool) -> list[Folder | None]:
 
 def name_for(words: str) -> str:
     """As near to them as a <name> can be. Empty if they have no letter or digit."""
-    name = " ".join(re.sub(rf"{ARROW.pattern}|[<>]|^#", " ", words).split())
+    name = " ".join(re.sub(rf"{ARROW.pattern}|[<>]|^#", " ", words).split()).strip(",; ")
     return name if NAME.fullmatch(name) else ""
 
 

@@ -264,3 +264,31 @@ def test_a_job_that_someone_takes_out_of_the_queue_is_not_waited_for(server):
         client.run(graph, clear)
     while not server.get(f"/history/{other}").json():
         server.post("/interrupt", prompt_id=other)
+
+
+def test_captions_and_masks_go_up_and_the_training_set_comes_back(queue):
+    own = folder("pets/10_sks dog", *PICTURES[:2])
+    (own / "01.txt").write_bytes(b"\xef\xbb\xbfsks dog, asleep\r\n")
+    Image.linear_gradient("L").save(own / "01-masklabel.png")
+    graph = {
+        "groups": node("ConceptGroups", folder=""),
+        "save": node("ConceptSaveDataset", groups=["groups", 0], name="set", layout="kohya"),
+    }
+    status, (result,), errors, _ = queue(graph, "--folders", "pets")
+    saved = result.absolute() / "set_pets"
+    assert (status, errors) == (0, [])
+    assert (saved / "10_sks dog/01.txt").read_text() == "sks dog, asleep"
+    assert (saved / "10_sks dog/02.png").read_bytes() == PICTURES[1].read_bytes()
+    assert Image.open(saved / "masks/10_sks dog/01.png").getextrema()[0] < 10
+    assert f'"{saved.as_posix()}/masks/10_sks dog"' in (saved / "dataset.toml").read_text()
+
+    (own / "01.txt").write_text("sks dog, awake")
+    _, (again,), _, _ = queue(graph, "--folders", "pets")
+    assert (again / "set_pets_2/10_sks dog/01.txt").read_text() == "sks dog, awake"
+
+
+def test_the_loaders_captions_follow_their_files(queue):
+    (folder("captioned", *PICTURES[:2]) / "02.txt").write_text("the second")
+    graph = SHOW | {"text": node("PreviewAny", source=["load", 2])}
+    _, (result,), _, _ = queue(graph, "--folders", "captioned")
+    assert json.loads((result / "job.json").read_text())["text"]["text"] == ["", "the second"]

@@ -22,3 +22,18 @@ def write_swatches(folder):
 
 def pictures_of(report):
     return sorted(group["pictures"] for group in report["groups"])
+
+
+def half_mask(size=(96, 64)):
+    """White on the left."""
+    mask = Image.new("L", size)
+    mask.paste(255, (0, 0, size[0] // 2, size[1]))
+    return mask
+
+
+def put(image, path, caption=None, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+    if caption is not None:
+        path.with_suffix(".txt").write_bytes(caption.encode())
+    return path
