@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
-
 from ..kernels.errors import UserError
 from .companions import SUFFIXES, Name, is_picture, with_companions
 from .files import as_text, natural_key, relative_path, visible_files
@@ -74,8 +72,11 @@ def every_file(files: Mapping[str, PictureFile]) -> list[Path]:
 
 def _could_be_mask(path: Path) -> bool:
     """Grey, or of two colours. So photos of carnival masks stay pictures."""
-    with suppress(Exception), Image.open(path, formats=MASK_FORMATS) as file:  # may be damaged
-        small = file.resize((SAMPLED, SAMPLED), Image.Resampling.NEAREST).convert("RGB")
+    with suppress(Exception):  # damaged data can make a decoder raise anything
+        from PIL import Image  # `queue` runs without it, and uploads the file either way
+
+        with Image.open(path, formats=MASK_FORMATS) as file:
+            small = file.resize((SAMPLED, SAMPLED), Image.Resampling.NEAREST).convert("RGB")
         return bool(small.getcolors(2)) or len({band.tobytes() for band in small.split()}) == 1
     return False
 
