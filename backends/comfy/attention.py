@@ -10,16 +10,20 @@ from comfy.ldm.modules.attention import CrossAttention, SpatialTransformer
 from torch import Tensor
 
 from ...kernels.diffusion.backend import Prompt
+from ..slots import with_slots
 from .diffusion import ComfyBackend
-from .text import tokenize
 
 
 class ComfyAttentionBackend(ComfyBackend):
     """An `AttentionBackend`. It uses module hooks, which leave the user's own patches in place."""
 
     def concept_places(self, prompt: Prompt) -> Tensor:
-        sections, *_ = tokenize(self.clip, prompt, disable_weights=True).values()
-        return torch.tensor([isinstance(token, Tensor) for token, _ in sections[0]])
+        def words(parts: Prompt) -> Tensor:
+            text, _ = with_slots(parts)
+            sections, *_ = self.clip.tokenize(text, True, disable_weights=True).values()
+            return torch.tensor([word > 0 for _, _, word in sections[0]])
+
+        return words(prompt[:-1]) & ~words(prompt[:1])
 
     @contextmanager
     def recording(self, record: Callable[[Tensor], None]) -> Iterator[None]:

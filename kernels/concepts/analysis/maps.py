@@ -22,7 +22,7 @@ from ...pictures import resized, size_of
 from ...progress import Observer, Progress, unobserved
 from ...rng import generator_for
 from ..as_trained import prompts_for, rival_groups
-from ..concept import ConceptSet
+from ..concept import Concept, ConceptSet
 from ..weights import MOST_DRAWS
 from .things import Things, classify_things, find_things
 
@@ -48,7 +48,7 @@ class MapSettings:
 
 class AttentionBackend(Backend, Protocol):
     def concept_places(self, prompt: Prompt) -> Tensor:
-        """bool [T]: which of the prompt's tokens are concept vectors."""
+        """bool [T]: which tokens of a filled template are the concept's vectors or trigger."""
 
     def recording(self, record: Callable[[Tensor], None]) -> AbstractContextManager[None]:
         """Meanwhile each cross-attention layer reports its mean over heads, [B, T, h, w]."""
@@ -72,6 +72,8 @@ def concept_maps(
     backend.check_memory(gradients=False)
     shown = range(len(concepts.concepts)) if shown is None else shown
     apart = settings.method == "attention"  # its maps do not depend on each other
+    if apart:
+        _check_tokens([concepts.concepts[index] for index in shown])
     groups = [list(shown)] if apart else [g for g in rival_groups(concepts) if set(g) & set(shown)]
     order = [list(chain(*groups)).index(index) for index in shown]
     # A look covers the whole picture, and so may a subject where nothing stands out.
@@ -115,6 +117,15 @@ def concept_maps(
     return maps
 
 
+def _check_tokens(concepts: Sequence[Concept]) -> None:
+    for concept in concepts:
+        if not (concept.vectors or concept.trigger.strip()):
+            raise UserError(
+                f"<{concept.name}> is a LoRA without a trigger, so it has no tokens to attend to. "
+                "Give it a trigger, or choose another `method`."
+            )
+
+
 def _locator(
     backend: AttentionBackend, prompts: Sequence[Prompt], settings: MapSettings
 ) -> Locator:
@@ -123,8 +134,8 @@ def _locator(
         places = torch.stack([backend.concept_places(prompt) for prompt in prompts])
         conditioning = backend.encode_prompts(prompts)
         return partial(inversion_attention, backend, conditioning, places.to(backend.device))
-    without_concept = [part for part in prompts[0] if isinstance(part, str)]
-    conditioning = backend.encode_prompts([*prompts, without_concept])
+    before, *_, after = prompts[0]
+    conditioning = backend.encode_prompts([*prompts, (before, after)])
     return partial(denoising_gain, backend, conditioning, settings.seed)
 
 

@@ -138,9 +138,9 @@ class Classifier:
     @cached_property
     def _candidates(self) -> list[list[int]]:
         """Of each role. A copy of an earlier concept is left out, or rounding would choose."""
-        concepts = self.concepts.concepts
+        keys = [(concept.identity, concept.trigger) for concept in self.concepts.concepts]
         return [
-            sorted({concepts[index].identity: index for index in reversed(rivals)}.values())
+            sorted({keys[index]: index for index in reversed(rivals)}.values())
             for rivals in rival_groups(self.concepts)
         ]
 
