@@ -9,6 +9,7 @@ from .formats.library import load_concepts, save_concepts
 from .formats.picture_files import PictureFiles
 from .formats.picture_folders import list_pictures
 from .formats.pictures import read_pictures
+from .formats.private_store import PrivateStore
 from .formats.snapshots import SnapshotFolder
 from .formats.training_sets import save_training_set
 from .kernels.concepts.concept import Concept, ConceptSet
@@ -36,6 +37,7 @@ __all__ = [
     "Groups",
     "InMemory",
     "PictureFiles",
+    "PrivateStore",
     "Progress",
     "Resident",
     "ResultFolder",

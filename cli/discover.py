@@ -1,34 +1,32 @@
 """concept-discovery discover: from a folder of pictures to embeddings, without ComfyUI."""
 
 import argparse
-import io
-import json
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from ..formats.files import safe_name, write_atomically
+from ..formats.files import safe_name
 from ..formats.finished_runs import ResultFolder
 from ..formats.group_reports import read_groups
-from ..formats.library import load_concepts, save_concepts
+from ..formats.library import load_concepts
 from ..formats.picture_files import PictureFiles
 from ..formats.picture_folders import check_apart
 from ..formats.pictures import read_pictures
+from ..formats.private_store import PrivateStore
 from ..formats.snapshots import SnapshotFolder
 from ..kernels.concepts.as_trained import resolution_for
 from ..kernels.concepts.discovery.discover import discover
-from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.concepts.discovery.settings import HELP, Method, Settings
 from ..kernels.concepts.prompts import parse_words
 from ..kernels.grouping import Find
 from ..kernels.pictures import InMemory, Pictures
 from ..kernels.progress import Observer
-from ..sheets.discovery import discovery_sheet
 from .finding import add_feature_options, chosen_features, feature_store, group_by_options
 from .model import add_model_options, find_place, load_backend
 from .output import prepare_out
 from .progress import terminal_progress
+from .saving import save_discovery
 
 SPECIAL_OPTIONS: dict[str, dict[str, Any]] = {
     "find": {"choices": get_args(Find)},
@@ -96,12 +94,12 @@ def run(options: argparse.Namespace) -> None:
             start=start,
             grouper=partial(group_by_options, options, device),
             snapshots=SnapshotFolder(options.out / ".snapshots"),
-            results=ResultFolder(options.out / ".results"),
+            results=ResultFolder(options.out / ".results", PrivateStore()),
             workers=workers,
             observe=observe,
         )
     if workers.rank == 0:
-        _save(discovery, name, options.out)
+        print(*save_discovery(discovery, name, options.out), sep="\n")
 
 
 def _pictures(options: argparse.Namespace, observe: Observer) -> Pictures:
@@ -110,17 +108,3 @@ def _pictures(options: argparse.Namespace, observe: Observer) -> Pictures:
         return files
     size = max(options.max_size, options.resolution, 1)
     return InMemory(read_pictures(files.paths, size), files.names)
-
-
-def _save(discovery: Discovery, name: str, out: Path) -> None:
-    saved = save_concepts(discovery.concepts, name, [out])
-    sheet = io.BytesIO()
-    discovery_sheet(discovery).save(sheet, "PNG")
-    extras = {
-        out / saved.name / "sheet.png": sheet.getvalue(),
-        out / saved.name / "report.json": json.dumps(discovery.report, ensure_ascii=False).encode(
-            errors="replace"
-        ),
-    }
-    write_atomically(extras)
-    print(*saved.files, *extras, sep="\n")

@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import save
 from torch import Tensor
 from torch.nn import ParameterDict
 
@@ -14,6 +12,7 @@ from ..kernels.concepts.concept import Concept, ConceptSet
 from ..kernels.diffusion.backend import Family, Vectors
 from ..kernels.errors import UserError
 from .files import check_version, one_word
+from .tensor_files import read_metadata, read_tensors, tensor_bytes
 from .torch_files import is_safetensors, read_torch_file, unpacked_size
 
 SUFFIXES = (".safetensors", ".pt", ".pti", ".bin")
@@ -29,10 +28,12 @@ MOST_PARTS = 8  # of a file that is a list
 LARGEST_FILE = 64 * 2**20
 
 
-def embedding_bytes(family: Family, vectors: Vectors) -> bytes:
+def embedding_bytes(
+    family: Family, vectors: Vectors, metadata: Mapping[str, str] | None = None
+) -> bytes:
     """A safetensors file that ComfyUI, diffusers and A1111 all read."""
-    tensors = {name: vectors[key].float().contiguous() for key, name in KEYS[family].items()}
-    return save(tensors, {VERSION_KEY: str(VERSION)})
+    tensors = {name: vectors[key].float() for key, name in KEYS[family].items()}
+    return tensor_bytes(tensors, {VERSION_KEY: str(VERSION), **(metadata or {})})
 
 
 def read_embedding(path: Path) -> ConceptSet:
@@ -40,8 +41,8 @@ def read_embedding(path: Path) -> ConceptSet:
     try:
         _check_size(unpacked_size(path), path)
         found = _safetensors(path) if is_safetensors(path) else _pickled(path)
-        family, vectors = _layout(_tensors(found), path)
-        concept = Concept(one_word(path.stem), checked_vectors(vectors, path))
+        family, vectors = vectors_in(found, path)
+        concept = Concept(one_word(path.stem), vectors)
     except UserError:
         raise
     except Exception as error:  # damaged data can make an unpickler raise anything
@@ -50,6 +51,12 @@ def read_embedding(path: Path) -> ConceptSet:
             "tensors and so could run code. Get the file again, as safetensors if you can."
         ) from error
     return ConceptSet.without_pictures(family, concept)
+
+
+def vectors_in(found: Any, path: Path) -> tuple[Family, Vectors]:
+    """From what that file holds, in any trainer's layout."""
+    family, vectors = _layout(_tensors(found), path)
+    return family, checked_vectors(vectors, path)
 
 
 def checked_vectors(vectors: Vectors, path: Path) -> Vectors:
@@ -102,10 +109,8 @@ def _layout(tensors: list[tuple[Any, Tensor]], path: Path) -> tuple[Family, Vect
 
 
 def _safetensors(path: Path) -> dict[str, Tensor]:
-    with safe_open(path, "pt") as file:
-        check_version(int((file.metadata() or {}).get(VERSION_KEY, VERSION)), VERSION, path)
-        names = file.keys()
-        return {name: file.get_tensor(name) for name in names}
+    check_version(int(read_metadata(path).get(VERSION_KEY, VERSION)), VERSION, path)
+    return read_tensors(path)
 
 
 def _pickled(path: Path) -> Any:
@@ -120,5 +125,5 @@ def _check_size(size: int, path: Path) -> None:
     if size > LARGEST_FILE:
         raise UserError(
             f"'{path.name}' holds more than {LARGEST_FILE >> 20} MiB, the limit for an embedding. "
-            "A checkpoint or a LoRA has a folder and a loader of its own."
+            "A checkpoint has a folder and a loader of its own."
         )

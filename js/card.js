@@ -43,7 +43,7 @@ export function cardElement(card, actions, showRole) {
     element(
       "div",
       { className: "cd-actions" },
-      button("Copy", "Copy its embedding: text", () => actions.copy(card)),
+      button("Copy", "Copy what stands for it in any prompt", () => actions.copy(card)),
       button("Add", "Add it to the composer's prompt", (event) => actions.add(card, event)),
     ),
   );

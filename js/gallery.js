@@ -28,7 +28,8 @@ export function addGallery(node) {
   }
   node.setSize([Math.max(node.size[0], WIDTH), node.computeSize()[1]]);
   keepFresh(node, gallery);
-  if (node.comfyClass === wiring.LOAD) hook(widget(node, "name"), "callback", () => gallery.refresh());
+  if (node.comfyClass !== wiring.LOAD) return;
+  for (const name of wiring.LOAD_WIDGETS) hook(widget(node, name), "callback", () => gallery.refresh());
 }
 
 class Gallery {
@@ -73,7 +74,7 @@ class Gallery {
 
   #hint() {
     if (this.node.comfyClass !== wiring.LOAD) return "Run the workflow to see its concepts here.";
-    return "Choose a set that Save Concepts wrote, or an embedding.";
+    return "Choose a set that Save Concepts wrote, an embedding or a LoRA.";
   }
 
   /** A card that is unchanged keeps its element, and with it the focus and half-typed text. */
@@ -122,9 +123,9 @@ class Gallery {
 async function copyEmbedding({ id }, source) {
   const savers = wiring.followers(source).filter((node) => node.comfyClass === wiring.SAVE);
   const question = { lineage: wiring.lineageOf(source), saves: savers.map(keyOf).filter(Boolean) };
-  const { text } = await ask("embedding", { ...question, concept_id: id });
+  const { text, lora } = await ask("embedding", { ...question, concept_id: id });
   await copyText(text);
-  return `Copied ${text}`;
+  return `Copied ${text}${lora ? `. It needs the LoRA ${lora}.` : ""}`;
 }
 
 async function addTerm({ id }, composer) {

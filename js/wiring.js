@@ -10,6 +10,7 @@ export const EDIT = "ConceptEdit";
 export const COMPOSER = "ConceptANDComposer";
 export const SAVE = "ConceptSave";
 export const SAVERS = [SAVE, "ConceptSaveDataset", "ConceptSaveLabels", "KMMSaveLatents"];
+export const LOAD_WIDGETS = ["name", "trigger", "strength"];
 
 const CATEGORY = "concept discovery";
 const CARRIERS = ["CONCEPTS", "CONCEPT_RESULTS"];
@@ -42,8 +43,9 @@ export function lineageOf(node, planned = new Map()) {
   if (planned.has(node)) return planned.get(node);
   if (makesNames(node)) {
     if (node.comfyClass === LOAD) {
-      const saved = widget(node, "name").value;
-      return saved && !isWired(node, "name") ? { saved } : null;
+      const [saved, trigger, strength] = LOAD_WIDGETS.map((name) => widget(node, name).value);
+      const known = saved && !LOAD_WIDGETS.some((name) => isWired(node, name));
+      return known ? { saved, trigger, strength } : null;
     }
     const run = keyOf(node);
     return run ? { run } : null;

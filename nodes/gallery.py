@@ -3,7 +3,7 @@
 The page describes the concepts on a wire as a lineage, which gives their cards without a job:
 
     {"run": key}       what a node put out, with its key from showing.py
-    {"saved": name}    Load Concepts
+    {"saved": name, "trigger": text, "strength": number}    Load Concepts
     {"concepts": lineage, "keep": text, "rename": text, "more": lineage}    Edit Concepts
 """
 
@@ -13,13 +13,15 @@ from typing import Any
 
 import torch
 
-from ..backends.comfy.folders import embedding_roots
-from ..formats.library import embedding_name, find_saved, load_concepts
+from ..backends.comfy.folders import embedding_roots, lora_roots
+from ..formats.library import LORA, embedding_name, find_saved, saved_lora
+from ..formats.loras import read_trigger
 from ..kernels.concepts.concept import Concept, ConceptSet
 from ..kernels.concepts.editing import edit
 from ..kernels.concepts.renaming import with_name
 from ..kernels.errors import UserError
 from ..sheets.cards import Card, cards
+from .library import load_saved
 from .showing import shown
 
 Lineage = dict[str, Any]
@@ -49,6 +51,8 @@ def describe(lineage: Lineage) -> dict[str, Any]:
 def embedding_text(lineage: Lineage, concept_id: str, saves: Sequence[str]) -> dict[str, str]:
     """What loads that concept in any prompt. `saves` are the keys of the nodes that saved it."""
     preferred = [*(shown(key).get("entry", "") for key in saves), lineage.get("saved", "")]
+    if lora := saved_lora(concept_id, embedding_roots(), preferred) or _lora_of(lineage):
+        return dict(zip(("lora", "text"), lora, strict=True))
     name = embedding_name(concept_id, embedding_roots(), preferred)
     if name is None or " " in name:  # the host reads a name only up to the first space
         raise UserError("No file holds it yet. Connect Save Concepts and run the workflow.")
@@ -66,13 +70,25 @@ def rename(lineage: Lineage, concept_id: str, name: str) -> dict[str, str]:
     return {"text": text}
 
 
+def _loaded(lineage: Lineage) -> ConceptSet:
+    return load_saved(lineage["saved"], lineage.get("trigger", ""), lineage.get("strength", 1))
+
+
+def _lora_of(lineage: Lineage) -> tuple[str, str] | None:
+    """The file and the words of a single LoRA that Load Concepts loads."""
+    if not (name := lineage.get("saved", "")).startswith(LORA):
+        return None
+    path = find_saved(name, (), lora_roots())
+    return path.stem, lineage.get("trigger", "").strip() or read_trigger(path)
+
+
 def _follow(lineage: Lineage) -> list[Card]:
     if "run" in lineage:
         if "cards" not in (found := shown(lineage["run"])):
             raise UserError("Run the workflow to see its concepts here.")
         return found["cards"]
     if "saved" in lineage:
-        return cards(load_concepts(find_saved(lineage["saved"], embedding_roots())))
+        return cards(_loaded(lineage))
     more = stand_ins(_follow(lineage["more"])) if "more" in lineage else None
     edited = edit(stand_ins(_follow(lineage["concepts"])), lineage["keep"], lineage["rename"], more)
     return [c.card | {"name": c.name} for c in edited.concepts if isinstance(c, StandIn)]

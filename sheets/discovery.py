@@ -34,12 +34,14 @@ CHART_WIDTH, CHART_HEIGHT = 480, 150
 
 def discovery_sheet(discovery: Discovery) -> Image.Image:
     found = discovery.concepts
+    source = f" in {len(found.pictures)} pictures" if found.pictures else ""
     title = (
-        f"{len(found.concepts)} concepts in {len(found.pictures)} pictures: {found.family}, "
+        f"{len(found.concepts)} concepts{source}: {found.family}, "
         f"{found.settings['method']} method, {discovery.report['steps']:,} steps"
     )
     rows = [_concept_row(discovery, index) for index in range(len(found.concepts))]
-    charts = row([_weights(found.weights, found.names), _loss(discovery.losses)], gap=5 * GAP)
+    weights = [_weights(found.weights, found.names)] if found.pictures else []
+    charts = row([*weights, _loss(discovery.losses)], gap=5 * GAP)
     return page([text(title, size=20), *rows, *_strays(found), charts])
 
 

@@ -20,6 +20,7 @@ import_host(DATA)
 # For the servers and commands that tests start, too: no download of CLIP, and not the user's cache.
 os.environ["CONCEPT_DISCOVERY_READER"] = "none"
 os.environ["CONCEPT_DISCOVERY_CACHE"] = str(DATA / "cache")
+os.environ["CONCEPT_DISCOVERY_PRIVATE"] = str(DATA / "private")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

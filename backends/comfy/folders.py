@@ -19,12 +19,17 @@ def embedding_roots() -> list[Path]:
     return [Path(root) for root in folder_paths.get_folder_paths("embeddings")]
 
 
+def lora_roots() -> list[Path]:
+    """The folder to save in comes first."""
+    return [Path(root) for root in folder_paths.get_folder_paths("loras")]
+
+
 def output_folder() -> Path:
     return Path(folder_paths.get_output_directory())
 
 
 def kept_folder(name: str) -> Path:
-    """For files that save time. Not under `temp`, which the host empties when it starts."""
+    """For the pack's own files. Not under `temp`, which the host empties when it starts."""
     return Path(folder_paths.get_user_directory()) / "concept_discovery" / name
 
 

@@ -26,7 +26,8 @@ def edit(
 
 def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
     """Both sets' concepts and pictures. Where a name is taken, `c1` becomes `c1_2`."""
-    if first.family != second.family or _widths(first) != _widths(second):
+    widths = {tuple(_widths(each)) for each in (first, second)} - {()}
+    if first.family != second.family or len(widths) > 1:
         raise UserError(
             f"Cannot merge concepts for {_describe(first)} with concepts for {_describe(second)}. "
             "Discover both sets on the same model."
@@ -73,8 +74,11 @@ def listed_indices(text: str, concepts: ConceptSet) -> list[int]:
 
 
 def _widths(concepts: ConceptSet) -> list[int]:
-    return [rows.shape[-1] for _, rows in sorted(concepts.concepts[0].vectors.items())]
+    """None if all its concepts are LoRAs alone."""
+    vectors = next((each.vectors for each in concepts.concepts if each.vectors), {})
+    return [rows.shape[-1] for _, rows in sorted(vectors.items())]
 
 
 def _describe(concepts: ConceptSet) -> str:
-    return f"{concepts.family} ({' and '.join(map(str, _widths(concepts)))} wide)"
+    widths = " and ".join(map(str, _widths(concepts)))
+    return f"{concepts.family} ({widths} wide)" if widths else concepts.family

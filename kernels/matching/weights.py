@@ -60,8 +60,9 @@ def concept_inputs(
     chosen = concepts.strongest_pictures(index)
     if not chosen:
         raise UserError(
-            f"<{concepts.names[index]}> has no pictures. Use a set from Discover Concepts, "
-            "not a single embedding."
+            f"<{concepts.names[index]}> has no pictures. Use a set from Discover Concepts. "
+            "A single embedding or LoRA has none, and a saved set has them only where its private "
+            "store is."
         )
     sources, weights = [concepts.pictures[i] for i in chosen], concepts.weights[chosen, index]
     if not originals:

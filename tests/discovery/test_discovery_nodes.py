@@ -93,8 +93,10 @@ def test_an_api_client_lists_downloads_and_loads_what_was_saved(server, demo):
     outputs = server.run(discovery_graph(name="api set"))
     files = outputs["save"]["files"]
     assert [file["filename"] for file in files] == [
-        f"api_set_c{n}.safetensors" for n in (1, 2, 3)
-    ] + ["api_set.concepts"]
+        *(f"api_set_c{n}.safetensors" for n in (1, 2, 3)),
+        "api_set.concepts",
+        *(f"api_set_c{n}.preview.png" for n in (1, 2, 3)),
+    ]
     report, stored = json.loads(outputs["report"]["text"][0]), saved_set(server, outputs)
     assert load(server.download(files[0]))["emb_params"].equal(stored.concepts[0].vectors["l"])
     assert (report["concepts"], report["pictures"][0]) == (["c1", "c2", "c3"], "01.png")

@@ -128,7 +128,7 @@ def test_saves_at_the_same_moment_each_get_a_name(tmp_path):
             pool.map(lambda _: save_concepts(concept_set(), "a", [tmp_path]).name, range(6))
         )
     assert len(names) == 6
-    assert len(contents(tmp_path)) == 18
+    assert len(contents(tmp_path)) == 6 * 5  # the set, and two embeddings with their previews
 
 
 def test_a_full_disk_leaves_nothing_behind_and_shows_nothing_meanwhile(tmp_path, monkeypatch):
@@ -172,7 +172,7 @@ def test_a_newer_or_damaged_set_is_refused_by_name(tmp_path):
     path = save_concepts(concept_set(), "pets", [tmp_path]).files[-1]
     with safe_open(path, "pt") as file:
         header = json.loads(file.metadata()["concept_set"])
-    for change, message in (({"version": 3}, "format version 3"), ({"pictures": []}, "damaged")):
+    for change, message in (({"version": 4}, "format version 4"), ({"private": []}, "damaged")):
         save_file(
             load_file(path), tmp_path / "odd.concepts", {"concept_set": json.dumps(header | change)}
         )

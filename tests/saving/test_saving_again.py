@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-from sets import contents, made_up
+from sets import contents, made_up, with_loras
 
 from concept_discovery.formats.library import load_concepts, save_once
+from concept_discovery.formats.private_store import PrivateStore
 from concept_discovery.kernels.concepts.editing import edit
-from concept_discovery.kernels.errors import UserError
 
 
 @pytest.fixture
@@ -34,21 +34,18 @@ def test_swapped_names_make_a_new_set_whose_files_hold_what_they_are_named(roots
 
 
 def test_a_large_set_under_new_names_has_its_pictures_on_disk_once(roots, tmp_path):
-    large = made_up([[1, 0]] * 200)
+    large, private = made_up([[1, 0]] * 200), PrivateStore(tmp_path / "private")
     large = replace(large, masks=torch.ones(200, 2, 4, 4, dtype=torch.uint8))
-    save_once(large, "x", roots)
-    save_once(edit(large, rename="c1 = bag"), "x", roots)
-    links = {(p.suffix, p.stat().st_size > 200_000, p.stat().st_nlink) for p in contents(tmp_path)}
-    assert links == {(".pictures", True, 4), (".concepts", False, 1), (".safetensors", False, 1)}
+    for each in (large, edit(large, rename="c1 = bag"), edit(large, keep="c2")):
+        save_once(each, "x", roots, private=private)
+    (pictures,) = (path for path in contents(tmp_path) if path.stat().st_size > 200_000)
+    assert pictures.parent == private.folder
 
     for root in roots:
         shutil.rmtree(root / "x")
     loaded = load_concepts(roots[0] / "x_2")
     assert (loaded.names, loaded.masks.tolist()) == (["bag", "c2"], large.masks.tolist())
     assert loaded.pictures[-1].thumbnail.equal(large.pictures[-1].thumbnail)
-    (roots[0] / "x_2" / "x_2.pictures").unlink()
-    with pytest.raises(UserError, match=r"needs the file 'x_2\.pictures'"):
-        load_concepts(roots[0] / "x_2")
 
 
 def test_a_file_system_without_links_gets_copies(roots, tmp_path, monkeypatch):
@@ -56,10 +53,10 @@ def test_a_file_system_without_links_gets_copies(roots, tmp_path, monkeypatch):
         raise OSError(18, "Invalid cross-device link")
 
     monkeypatch.setattr(os, "link", refuse)
-    save_once(large := made_up([[1, 0]] * 30), "x", roots)
+    save_once(large := with_loras(made_up(), rank=300), "x", roots)
     save_once(edit(large, rename="c1 = bag"), "x", roots)
     assert [load_concepts(root / "x_2").names for root in roots] == [["bag", "c2"]] * 2
-    assert [path.stat().st_nlink for path in contents(tmp_path)] == [1] * 12
+    assert [path.stat().st_nlink for path in contents(tmp_path)] == [1] * 2 * 2 * 5
 
 
 @pytest.mark.parametrize("lost", ["embeddings/x", "output", "embeddings/x/x_c1.safetensors"])
@@ -94,8 +91,8 @@ def test_a_set_that_differs_in_more_than_names_is_saved_beside_the_first(roots, 
 
 @pytest.mark.parametrize("file", ["embeddings/set/set.concepts", "output/set/set_c1.safetensors"])
 def test_a_file_that_was_changed_since_is_left_alone_and_is_not_shared(roots, tmp_path, file):
-    saved = save_once(made_up(), "set", roots)
-    expected = [path.read_bytes() for path in saved.files]
+    save_once(made_up(), "set", roots)
+    expected = [path.read_bytes() for path in save_once(made_up(), "set_2", [tmp_path / "a"]).files]
     (tmp_path / file).write_bytes(b"other work")
     again = save_once(made_up(), "set", roots)
     assert (again.name, [path.read_bytes() for path in again.files]) == ("set_2", expected)

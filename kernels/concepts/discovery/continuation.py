@@ -25,6 +25,11 @@ def continuing(start: ConceptSet, sources: tuple[Source, ...]) -> Assignment:
 
 def continuing_parts(start: ConceptSet, sources: tuple[Source, ...]) -> Assignment:
     """The masks come from the set, and are made to cover what the sources' aspects say."""
+    if not start.pictures:
+        raise UserError(
+            "These parts have no masks here: a saved set has them only where its private store is. "
+            "Copy that store too, or unwire `concepts` to find the parts anew."
+        )
     entries = _entries(start, sources)
     if start.masks is None or not all(entries):
         raise UserError(
