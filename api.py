@@ -18,6 +18,7 @@ from .kernels.concepts.discovery.result import Discovery
 from .kernels.concepts.discovery.settings import Settings
 from .kernels.errors import UserError
 from .kernels.grouping import Group, Groups, GroupSettings, find_groups
+from .kernels.grouping.edits import apply_edits
 from .kernels.grouping.suggestions import with_suggestions
 from .kernels.pictures import InMemory
 from .kernels.progress import Progress
@@ -45,6 +46,7 @@ __all__ = [
     "SnapshotFolder",
     "UserError",
     "Workers",
+    "apply_edits",
     "discover",
     "discovery_sheet",
     "find_groups",

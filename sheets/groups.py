@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
+from ..kernels.concepts.renaming import NUMBERED
 from ..kernels.grouping import Groups
-from .layout import FAINT, GAP, TILE, captioned, column, flowed, grid, page, text
+from ..kernels.pictures import to_bytes
+from .layout import FAINT, GAP, TILE, captioned, column, flowed, grid, page, text, within_tile
 
 DOUBT = "#f28c00"
 COLUMNS = 10  # or more, to keep the sheet near a square
@@ -20,16 +22,17 @@ OUTSIDE = 0.2  # how much of a picture shows outside a part
 def summary(groups: Groups) -> list[str]:
     """The sheet's title, and each group's heading."""
     counts = (
-        _counted(int(groups.doubtful.sum()), "doubtful picture"),
-        _counted(len(groups.strays), "stray"),
-        _counted(len(groups.duplicates), "near-duplicate"),
+        counted(int(groups.doubtful.sum()), "doubtful picture"),
+        counted(len(groups.strays), "stray"),
+        counted(len(groups.duplicates), "near-duplicate"),
     )
-    title = f"{_counted(len(groups.sources), 'picture')} in {_counted(len(groups.groups), 'group')}"
+    title = f"{counted(len(groups.sources), 'picture')} in {counted(len(groups.groups), 'group')}"
     lines = [f"{title}, with {counts[0]}, {counts[1]} and {counts[2]}"]
     for group, size in zip(groups.groups, groups.members.sum(0).tolist(), strict=True):
         role = "" if set(groups.roles) == {"subject"} else f" ({group.role})"
-        suggested = "".join(f", perhaps '{word}'" for word in group.suggestions[:1])
-        lines.append(f"{group.name}{role}: {_counted(size, 'picture')}{suggested}")
+        unnamed = NUMBERED.fullmatch(group.name)
+        suggested = "".join(f", perhaps '{word}'" for word in group.suggestions[:1] if unnamed)
+        lines.append(f"{group.name}{role}: {counted(size, 'picture')}{suggested}")
     return lines
 
 
@@ -45,9 +48,10 @@ def group_sheet(groups: Groups) -> Image.Image:
     letters = max(18, width // 90)  # so that headings can be read where the whole sheet is in view
 
     def shown(number: int, group: int | None = None) -> Image.Image:
-        picture = Image.fromarray(groups.previews[number].movedim(0, -1).numpy())
+        whole = to_bytes(within_tile(groups.sources[number].picture))
+        picture = Image.fromarray(whole.movedim(0, -1).numpy())
         if group is not None and groups.masks is not None:
-            picture = _dimmed_outside(picture, groups.masks[number, group])
+            picture = dimmed_outside(picture, groups.masks[number, group])
         picture = ImageOps.pad(picture, (side, side), color=FAINT)
         if group is not None and groups.doubtful[number]:
             ImageDraw.Draw(picture).rectangle((0, 0, side - 1, side - 1), None, DOUBT, gap + 1)
@@ -81,11 +85,11 @@ def _in_order(groups: Groups, group: int) -> list[int]:
     return members[groups.doubtful[members].argsort(stable=True)].tolist()
 
 
-def _dimmed_outside(picture: Image.Image, mask: Tensor) -> Image.Image:
+def dimmed_outside(picture: Image.Image, mask: Tensor) -> Image.Image:
     inside = Image.fromarray(mask.clamp(min=round(255 * OUTSIDE)).numpy())
     grey = Image.new("RGB", picture.size, "grey")
     return Image.composite(picture, grey, inside.resize(picture.size, Image.Resampling.BILINEAR))
 
 
-def _counted(count: int, thing: str) -> str:
+def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -17,10 +17,10 @@ def coloured(count, labels, doubtful=(), duplicates=(), masks=None):
     colours = torch.tensor([[n // 256, n % 256, MARK] for n in range(count)], dtype=torch.uint8)
     thumbnails = colours[:, :, None, None].expand(-1, -1, 128, 128)
     members = torch.tensor(labels)[:, None] == torch.arange(max(labels) + 1)
-    role = "subject" if masks is None else "part"
+    role, aspect = ("subject", 1) if masks is None else ("part", 2)
     return Groups(
         tuple(Group(f"c{k + 1}", role, ("tin",)[:k]) for k in range(max(labels) + 1)),
-        tuple(Source(f"{n}.png", each) for n, each in enumerate(thumbnails)),
+        tuple(Source(f"{n}.png", each, aspect) for n, each in enumerate(thumbnails)),
         members,
         members.float(),
         torch.isin(torch.arange(count), torch.tensor(doubtful)),
@@ -28,7 +28,6 @@ def coloured(count, labels, doubtful=(), duplicates=(), masks=None):
         dict(duplicates),
         masks,
         InMemory([]),
-        tuple(thumbnails[:, :, : 128 if masks is None else 64]),
     )
 
 
