@@ -2,6 +2,7 @@
 
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
+import { addBoard, closeLostBoards } from "./board/node.js";
 import { completeNames } from "./completion.js";
 import { element } from "./dom.js";
 import { showFailures } from "./failures.js";
@@ -16,8 +17,10 @@ app.registerExtension({
   name: "ConceptDiscovery",
 
   init() {
-    const href = new URL("style.css", import.meta.url);
-    document.head.append(element("link", { rel: "stylesheet", href }));
+    for (const file of ["style.css", "board/board.css"]) {
+      const href = new URL(file, import.meta.url);
+      document.head.append(element("link", { rel: "stylesheet", href }));
+    }
     completeNames();
     followJobs();
     api.addEventListener("graphChanged", () => refreshPanels());
@@ -26,11 +29,13 @@ app.registerExtension({
   nodeCreated(node) {
     if ([DISCOVER, LOAD, NAME].includes(node.comfyClass)) addGallery(node);
     if (SAVERS.includes(node.comfyClass)) addPlace(node);
-    if (["ConceptLoadImages", "ConceptGroups"].includes(node.comfyClass)) addUpload(node);
+    if (node.comfyClass === "ConceptLoadImages") addUpload(node);
+    if (node.comfyClass === "ConceptGroups") addBoard(node);
     offerSaved(node);
   },
 
   afterConfigureGraph() {
     setTimeout(showFailures); // by then the host has made it the workflow in view
+    setTimeout(closeLostBoards);
   },
 });

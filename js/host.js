@@ -42,6 +42,11 @@ export function addPanel(node, name, panel, options) {
   return added;
 }
 
+/** Nodes 2.0 stretches every widget that has a `computeLayoutSize`, whatever its greatest height. */
+export function fixHeight(stretchy, height) {
+  Object.assign(stretchy, { computeLayoutSize: undefined, computeSize: () => [0, height] });
+}
+
 /** Nodes 2.0 goes on showing the old element when a widget, or after an undo its node, is new. */
 function replaceStalePanel(node, panel) {
   if (node.graph !== app.canvas.graph) return;

@@ -3,6 +3,7 @@
 
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
+import { finishCorrections } from "./board/node.js";
 import { noteFailures } from "./failures.js";
 import { finishRenames } from "./gallery.js";
 import { ask, tabInView, widget } from "./host.js";
@@ -22,7 +23,7 @@ let queueing = Promise.resolve(); // a short job can end before the page has lea
 export function followJobs() {
   const [run, send] = [app.queuePrompt, api.queuePrompt];
   app.queuePrompt = async function (...values) {
-    await finishRenames();
+    await Promise.all([finishRenames(), finishCorrections()]);
     saveUnderCardNames();
     return run.apply(this, values);
   };

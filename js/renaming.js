@@ -9,7 +9,7 @@ const BRACKETED = /(?<!\\)(?:<\s*([^<>\n]*?)\s*>|[<＜﹤]\s*([^<>＜＞﹤﹥\n
 const LISTED = /<\s*([^<>\n]*?)\s*>|(?<=(?:^|[,;\n])\s*)([^,;\n<>=\s][^,;\n<>=]*?)(?=\s*(?:$|[,;\n=]))/g;
 
 // The widgets that name concepts, and how they write them.
-const MENTIONS = {
+export const MENTIONS = {
   [wiring.COMPOSER]: { prompt: BRACKETED, negative: BRACKETED },
   [wiring.EDIT]: { keep: LISTED, rename: LISTED },
   ConceptAttentionMaps: { only: LISTED },
@@ -86,7 +86,7 @@ async function namesAt(node, planned) {
 }
 
 /** Pairs of a widget's name and its text with the new names. */
-function rewritten(node, newNames) {
+export function rewritten(node, newNames) {
   const alike = (typed) => (name) => name.normalize("NFKC") === typed.normalize("NFKC");
   const renamed = (mention, plain, other) => {
     const typed = plain ?? other;

@@ -2,14 +2,14 @@
 
 import { api } from "../../scripts/api.js";
 import { element, statusLine } from "./dom.js";
-import { addPanel, ask, asOneChange, setWidget } from "./host.js";
+import { addPanel, ask, asOneChange, fixHeight, setWidget } from "./host.js";
 import { isWired } from "./wiring.js";
 
-const HEIGHT = 92;
+const [HEIGHT, SLIM_HEIGHT] = [92, 52];
 const AT_ONCE = 4;
 const LOOSE_FILES = "pictures";
 
-export function addUpload(node) {
+export function addUpload(node, { slim = false } = {}) {
   const status = statusLine();
   const chooser = element("input", { type: "file", webkitdirectory: true, hidden: true });
   const button = element("button", { type: "button", onclick: () => chooser.click() }, "Choose a folder");
@@ -43,17 +43,20 @@ export function addUpload(node) {
     take(droppedFiles(entries.filter(Boolean)));
     return true;
   };
+  takeDrops(panel, node);
+  panel.toggleAttribute("data-slim", slim);
+  fixHeight(addPanel(node, "upload", panel), slim ? SLIM_HEIGHT : HEIGHT);
+  node.setSize([node.size[0], node.computeSize()[1]]);
+}
+
+/** A panel lies over its node, which would not hear of what is dropped there. */
+export function takeDrops(panel, node) {
   panel.ondragover = (event) => event.preventDefault();
   panel.ondrop = (event) => {
     event.preventDefault();
     event.stopPropagation();
     node.onDragDrop(event);
   };
-
-  // Nodes 2.0 stretches every widget that has a `computeLayoutSize`, whatever its greatest height.
-  const fixed = { computeLayoutSize: undefined, computeSize: () => [0, HEIGHT] };
-  Object.assign(addPanel(node, "upload", panel), fixed);
-  node.setSize([node.size[0], node.computeSize()[1]]);
 }
 
 /** Where the name comes from a text node, which other nodes may share, that is what changes. */

@@ -4,11 +4,12 @@ from typing import Any
 
 from ..backends.comfy.folders import picture_roots
 from ..backends.comfy.jobs import before_queueing
-from ..backends.comfy.page import add_route
+from ..backends.comfy.page import add_jpeg_route, add_route
 from ..formats.picture_folders import list_pictures
 from ..formats.uploads import files_to_send, reserve_folder
 from . import gallery, showing
 from .folders import host_folder
+from .grouping import board
 
 
 def add_routes() -> None:
@@ -20,6 +21,9 @@ def add_routes() -> None:
     add_route("count_pictures", _count_pictures)
     add_route("job", showing.keys_of_job)
     add_route("place", showing.saved_place)
+    add_route("board", board.answer)
+    add_jpeg_route("board_tiles", board.page_of_tiles)
+    add_jpeg_route("board_picture", board.large_picture)
 
 
 def _new_folder(name: str, files: list[str]) -> dict[str, Any]:

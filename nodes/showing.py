@@ -22,7 +22,7 @@ from ..kernels.progress import Observer, Progress
 from ..sheets.cards import cards
 
 SAVERS = ("ConceptSave", "ConceptSaveDataset", "ConceptSaveLabels", "KMMSaveLatents")
-SHOWING = ("DiscoverConcepts", "ConceptName", *SAVERS)
+SHOWING = ("ConceptGroups", "DiscoverConcepts", "ConceptName", *SAVERS)
 KEYS_FIELD = "conceptDiscovery"  # of a workflow's `extra`, as in js/keys.js
 
 _jobs_of_pages: deque[str] = deque(maxlen=10_000)
@@ -36,6 +36,11 @@ def galleries() -> GalleryFolder:
 
 def show_cards(concepts: ConceptSet) -> None:
     _show({"cards": cards(concepts)})
+
+
+def show_found(found: Shown) -> None:
+    """What the board on Find Groups is drawn from."""
+    _show(found)
 
 
 def show_saved(place: Path, files: FileStates, entry: str) -> None:
@@ -90,18 +95,26 @@ def keys_of_job(job_id: str) -> dict[str, str]:
     _jobs_of_pages.append(job_id)
     for node, key in (keys := _keys(job)).items():
         # With a folder back as it once was, the host's cache may answer with that time's result.
-        if (exact := shown(job.key(node, with_files=True))) and exact != galleries().load(key):
+        if (exact := shown(_key(job, node, with_files=True))) and exact != galleries().load(key):
             galleries().save(key, exact)
     return keys
 
 
 def _keys(job: JobGraph) -> dict[str, str]:
-    return {node: job.key(node) for node in job.needed() if job.kind(node) in SHOWING}
+    return {node: _key(job, node) for node in job.needed() if job.kind(node) in SHOWING}
+
+
+def _key(job: JobGraph, node: str, with_files: bool = False) -> str:
+    """The page lays `edits` over a board itself, so the board stays while a new job waits."""
+    if job.kind(node) == "ConceptGroups" and "edits" not in job.wires(node):
+        unedited = job.nodes[node] | {"inputs": job.nodes[node]["inputs"] | {"edits": ""}}
+        job = JobGraph(job.id, job.nodes | {node: unedited})
+    return job.key(node, with_files)
 
 
 def _show(content: Shown, **news: str) -> None:
     if running := running_node():
         job, node = running
-        galleries().save(job.key(node, with_files=True), content)
-        galleries().save(job.key(node), content)
-        announce("shown", key=job.key(node), kind=job.kind(node), **news)
+        galleries().save(_key(job, node, with_files=True), content)
+        galleries().save(_key(job, node), content)
+        announce("shown", key=_key(job, node), kind=job.kind(node), **news)

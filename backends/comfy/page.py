@@ -26,6 +26,21 @@ def add_route(name: str, answer: Callable[..., dict[str, Any]]) -> None:
         server().routes.post(f"/{PREFIX}/{name}")(handle)
 
 
+def add_jpeg_route(name: str, answer: Callable[..., bytes]) -> None:
+    """A GET whose query holds the arguments, which must stand for the picture for good."""
+
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            jpeg = await asyncio.to_thread(answer, **request.query)
+        except UserError as error:
+            return web.Response(status=404, text=str(error))
+        kept = {"Cache-Control": "private, max-age=86400"}
+        return web.Response(body=jpeg, content_type="image/jpeg", headers=kept)
+
+    if server():
+        server().routes.get(f"/{PREFIX}/{name}")(handle)
+
+
 def announce(name: str, **details: Any) -> None:
     """Tell every open page, since the one that queued the job may be long gone."""
     if server():
