@@ -26,8 +26,10 @@ SIDECARS = (MASK_LABEL := "-masklabel", "-condlabel")
 CONTROLS = "_controls"  # the subfolder in which ai-toolkit keeps masks, depth maps and poses
 # For kohya and ai-toolkit, masks have their pictures' names in another folder: `masks`, `dog_mask`.
 MASK_FOLDER = re.compile(
-    r"(?:(?P<of>.+?)[ _-])?(?:masks?|conditioning(?:_data(?:_dir)?)?)", re.IGNORECASE
+    r"(?:(?P<of>.+?)[ _-])?(?:masks?|cond|conditioning)(?:[ _-](?:data|dir|path|images?))*",
+    re.IGNORECASE,
 )
+GENERAL = ("train", "training", "loss", "image", "img")  # as in `train_masks`, which names no group
 
 Name = PurePosixPath  # of a file, within the folder that is read
 
@@ -122,7 +124,8 @@ def _of(folder: Name) -> str | None:
 def _owners(mask: Name, top: Name, namesakes: Sequence[Name]) -> list[Name]:
     """The pictures that a file below the folder of masks `top` would belong to."""
     below, of = mask.parent.relative_to(top), _of(top)
-    if (exact := [n for n in namesakes if n.parent == top.parent / (of or "") / below]) or of:
+    exact = [n for n in namesakes if n.parent == top.parent / (of or "") / below]
+    if exact or (of and of.lower() not in GENERAL):
         return exact
     beside = (n for n in namesakes if n.is_relative_to(top.parent) and not n.is_relative_to(top))
     return [n for n in beside if not below.parts or n.parent.name == below.name]

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 
-from ..kernels.captions import own_trigger, with_trigger
+from ..kernels.captions import PLACEHOLDER, own_trigger, with_trigger
 from ..kernels.concepts.renaming import NUMBERED
 from ..kernels.folder_names import Folder, name_for
 from ..kernels.grouping import Group, Groups
@@ -52,7 +52,8 @@ def plan_training_set(groups: Groups, trainer: Trainer) -> Plan:
 
 def trigger_of(group: Group) -> str:
     """Its name, or the words that its name had to stand in for."""
-    stands_in = group.name == name_for(group.words) or NUMBERED.fullmatch(group.name)
+    nearest = name_for(group.words)
+    stands_in = group.name == nearest if nearest else NUMBERED.fullmatch(group.name)
     return group.words if group.words and stands_in else group.name
 
 
@@ -103,10 +104,8 @@ class _Planner:
         def triggered(text: str) -> str:
             if not text:
                 return ", ".join([first, *others])
-            text = with_trigger(text, first, former)
-            for other in others:
-                text = with_trigger(text, other)
-            return text
+            text = PLACEHOLDER.sub(lambda _: first, text)
+            return with_trigger(reduce(with_trigger, others, text), first, former)
 
         match self.trainer.reads:
             case "any line":

@@ -191,6 +191,7 @@ def test_a_caption_is_found_as_other_systems_spell_its_name(tmp_path, picture, c
         ("10_dog/x.jpg", "masks/10_dog/x.png"),
         ("img/10_dog/x.jpg", "mask/10_dog/x.png"),
         ("images/x.jpg", "conditioning_data/x.png"),
+        ("train_images/x.jpg", "train_masks/x.png"),
     ],
 )
 def test_a_mask_travels_with_its_picture_and_is_not_one(tmp_path, picture, mask):

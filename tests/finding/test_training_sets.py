@@ -137,6 +137,12 @@ def test_a_new_name_or_group_takes_the_place_of_the_old_trigger(kohya, tmp_path)
     assert (found["2_rex/c.jpg"], found["3_猫/b.JPG"]) == ("rex", "猫 (running:1.2)")
 
 
+def test_a_group_that_was_split_off_gets_a_folder_and_a_trigger_of_its_own(kohya, tmp_path):
+    groups = sorted_groups(kohya)
+    split = (groups.groups[0], replace(groups.groups[0], name="c4"), groups.groups[2])
+    assert "10_c4/一.png" in captions_in(save(replace(groups, groups=split), tmp_path).folder)
+
+
 @every_layout
 def test_copies_and_strays_are_left_out_but_no_caption_or_mask_is_lost(source, tmp_path, layout):
     put(swatch("red", 0, (48, 32)), source / "1_x/a.png", "x, the small one's")
@@ -236,12 +242,12 @@ def test_regularisation_comes_out_as_such_and_kohyas_masks_then_go_into_alpha(so
 
 def test_a_picture_with_a_subject_and_a_look_is_saved_once_with_both_triggers(tmp_path):
     tensors = list(torch.rand(3, 3, 20, 30, generator=torch.Generator().manual_seed(0)))
-    pictures = api.InMemory(tensors, captions=["", "in ink", "a sketch"])
+    pictures = api.InMemory(tensors, captions=["", "asleep", "a sketch"])
     kinds = [api.Group("dog", "subject"), api.Group("ink", "look")]
     groups = confirmed_groups(pictures, torch.tensor([[1, 1], [1, 1], [0, 1]]), kinds)
     assert captions_in(save(groups, tmp_path).folder) == {
         "1_dog/picture 1.png": "dog, ink",
-        "1_dog/picture 2.png": "dog, in ink",
+        "1_dog/picture 2.png": "dog, ink, asleep",
         "1_ink/picture 3.png": "ink, a sketch",
     }
 
