@@ -8,10 +8,10 @@ import unicodedata
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 
 from ..kernels.errors import UserError
+from ..kernels.numbering import numbered
 from .changes import signs_of_change
 
 # Both in UTF-16 units, as Windows counts. Under a ComfyUI root of 100, there is room for
@@ -87,12 +87,6 @@ def name_or(text: str, otherwise: str) -> str:
         return safe_name(text)
     except UserError:
         return otherwise
-
-
-def numbered(name: str) -> Iterator[str]:
-    """The name, and then what to try when it is taken."""
-    yield name
-    yield from (f"{name}_{number}" for number in count(2))
 
 
 def natural_key(name: str) -> tuple[str, str]:

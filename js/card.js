@@ -27,15 +27,17 @@ function nameField(card, rename) {
 /** `actions` are rename, copy and add. Without them the card is only for looking at. */
 export function cardElement(card, actions, showRole) {
   const percent = card.share !== null && `${Math.round(card.share * 100)}%`;
+  const note = card.leftOut ? "not in keep" : card.mergedAs && `merged as ${card.mergedAs}`;
   const button = (text, title, onclick) => element("button", { type: "button", title, onclick }, text);
   return element(
     "fieldset",
-    { className: "cd-card", disabled: !actions },
+    { className: card.leftOut ? "cd-card cd-left-out" : "cd-card", disabled: !actions },
     element(
       "div",
       { className: "cd-thumbnail" },
       card.thumbnail ? picture(card.thumbnail, `A generated sample of ${card.name}`) : "no sample",
       showRole && element("span", { className: "cd-role" }, card.role),
+      note && element("span", { className: "cd-merged", title: note }, note),
       percent && element("span", { className: "cd-share", title: "Its share of the set" }, percent),
     ),
     nameField(card, actions?.rename),

@@ -8,7 +8,9 @@ import { keepFresh } from "./panels.js";
 import { rename, renamerOf } from "./renaming.js";
 import * as wiring from "./wiring.js";
 
-const HEIGHT = 240; // one row of cards and the status line
+const HEIGHT = 220; // one row of cards and the status line
+const MOST_ROWS = 3; // that the node grows for
+const MARGINS = 20; // that the canvas leaves above and below a panel
 const WIDTH = 380;
 const TEXT_HEIGHT = 70;
 
@@ -22,7 +24,7 @@ export function finishRenames() {
 
 export function addGallery(node) {
   const gallery = new Gallery(node);
-  addPanel(node, "gallery", gallery.panel, { getMinHeight: () => HEIGHT });
+  addPanel(node, "gallery", gallery.panel, { getMinHeight: () => gallery.height + MARGINS });
   for (const { type, options } of node.widgets) {
     if (type === "customtext") options.getMaxHeight = () => TEXT_HEIGHT; // spare room is for cards
   }
@@ -33,7 +35,9 @@ export function addGallery(node) {
 }
 
 class Gallery {
+  height = HEIGHT; // that its cards need
   #grid = element("div", { className: "cd-cards", tabIndex: -1 });
+  #more = element("div", { className: "cd-status", hidden: true });
   #status = statusLine();
   #question = ""; // what the cards were last asked for
   #asked = 0;
@@ -47,8 +51,11 @@ class Gallery {
 
   constructor(node) {
     this.node = node;
-    this.panel = element("div", { className: "cd-gallery" }, this.#grid, this.#status.line);
+    const parts = [this.#grid, this.#more, this.#status.line];
+    this.panel = element("div", { className: "cd-gallery" }, ...parts);
     this.#grid.dataset.captureWheel = "true";
+    const sizes = new ResizeObserver(() => requestAnimationFrame(() => this.#makeRoom()));
+    for (const each of [this.panel, ...parts]) sizes.observe(each);
   }
 
   /** Ask for the cards again, if the workflow now gives other ones. */
@@ -56,15 +63,22 @@ class Gallery {
     if (!this.node.graph) return;
     const renamer = renamerOf(this.node);
     const lineages = [wiring.lineageOf(this.node), renamer && wiring.lineageOf(renamer)];
+    const merges = wiring.followers(this.node).filter(wiring.merges);
+    lineages.push(...merges.map((merge) => wiring.lineageInto(merge)));
     if (!force && JSON.stringify(lineages) === this.#question) return;
     this.#question = JSON.stringify(lineages);
 
     const turn = ++this.#asked;
-    const [own, renamed] = await Promise.allSettled(lineages.map(wiring.describe));
+    const [own, renamed, ...arriving] = await Promise.allSettled(lineages.map(wiring.describe));
     if (turn !== this.#asked) return;
     const { cards = [], training } = own.value ?? {};
-    const names = new Map(renamed.value?.cards.map((card) => [card.id, card.name]));
-    const named = cards.map((card) => ({ ...card, name: names.get(card.id) ?? card.name }));
+    const [kept, ...merged] = [renamed, ...arriving].map(namesById);
+    const named = cards.map(({ id, name: first, ...card }) => {
+      const name = kept?.get(id) ?? merged[merges.indexOf(renamer)]?.get(id) ?? first;
+      const later = merged.map((names, n) => merges[n] !== renamer && names?.get(id));
+      const mergedAs = later.find((each) => each && each !== name);
+      return { ...card, id, name, mergedAs, leftOut: Boolean(renamer && kept && !kept.has(id)) };
+    });
     this.#draw(named, training ? null : this.#actions);
     if (training) this.#status.say("Training. These samples are rough.");
     else if (own.reason) this.#status.say(own.reason.message);
@@ -91,6 +105,25 @@ class Gallery {
     }
     while (this.#grid.children.length > cards.length) this.#grid.lastChild.remove();
     this.#drawn = drawn;
+    this.#makeRoom();
+  }
+
+  /** The node grows to show whole rows. Only a panel that is in view can be measured. */
+  #makeRoom() {
+    const [grid, node] = [this.#grid, this.node];
+    if (!this.panel.offsetWidth || !node.graph) return;
+    const ends = [...grid.children].map((card) => card.offsetTop + card.offsetHeight);
+    const rows = [...new Set(ends)].slice(0, MOST_ROWS);
+    const gaps = 2 * parseFloat(getComputedStyle(this.panel).rowGap);
+    const below = this.#more.offsetHeight + this.#status.line.offsetHeight + gaps;
+    this.height = Math.max(HEIGHT, Math.ceil((rows.at(-1) ?? 0) + below));
+    this.panel.style.minHeight = `${this.height}px`;
+    this.#more.textContent = `Scroll for all ${ends.length}, or make the node larger.`;
+    this.#more.hidden = !(ends.at(-1) > Math.max(rows.at(-1), grid.clientHeight + 1));
+    const [, least] = node.computeSize();
+    if (least <= node.size[1]) return;
+    node.setSize([node.size[0], least]);
+    node.setDirtyCanvas(true, true);
   }
 
   /** Resolves to whether it worked. */
@@ -119,6 +152,8 @@ class Gallery {
     return new LiteGraph.ContextMenu(entries, { event, title: "Add to" });
   }
 }
+
+const namesById = ({ value }) => value && new Map(value.cards.map(({ id, name }) => [id, name]));
 
 async function copyEmbedding({ id }, source) {
   const savers = wiring.followers(source).filter((node) => node.comfyClass === wiring.SAVE);

@@ -32,13 +32,14 @@ export async function rename(source, id, name) {
   const existing = renamerOf(source);
   const blank = { concepts: wiring.lineageOf(source), keep: "", rename: "" };
   const lineage = existing ? wiring.lineageOf(existing) : blank;
-  const { text } = await ask("rename", { lineage, concept_id: id, name });
+  const { text, keep } = await ask("rename", { lineage, concept_id: id, name });
 
-  const changes = await newNamesAfter(source, existing, { ...lineage, rename: text });
+  const changes = await newNamesAfter(source, existing, { ...lineage, keep, rename: text });
   asOneChange(() => {
     const renamer = existing ?? addRenamer(source);
     for (const { node, takeFrom } of wiring.outlets(source)) if (node !== renamer) takeFrom(renamer);
     setWidget(renamer, "rename", text);
+    setWidget(renamer, "keep", keep);
     for (const [node, newNames] of changes) {
       for (const [key, value] of rewritten(node, newNames)) setWidget(node, key, value);
     }

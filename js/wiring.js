@@ -25,6 +25,8 @@ export const edits = (node) => node.comfyClass === EDIT && !isBypassed(node);
 export const isWired = (node, name) =>
   node.inputs.some((input) => input.name === name && input.link != null);
 
+export const merges = (node) => edits(node) && isWired(node, "more");
+
 /** The nodes that a node takes its concepts from: two for a merge, otherwise at most one. */
 function suppliers(node) {
   const carries = (input) => node.type === "Reroute" || CARRIERS.includes(input.type);
@@ -60,12 +62,13 @@ export function lineageOf(node, planned = new Map()) {
 /** The `cards`, and whether they are still in `training`. */
 export const describe = async (lineage) => (lineage ? ask("cards", { lineage }) : { cards: [] });
 
-/** The cards by the names that this node's own widgets know them by. */
-export async function cardsAt(node, planned) {
+/** Of the concepts as a node's own widgets meet them: merged, but not yet kept or renamed. */
+export function lineageInto(node, planned) {
   const lineage = lineageOf(node, planned);
-  const incoming = lineage && edits(node) ? { ...lineage, keep: "", rename: "" } : lineage;
-  return (await describe(incoming)).cards;
+  return lineage && edits(node) ? { ...lineage, keep: "", rename: "" } : lineage;
 }
+
+export const cardsAt = async (node, planned) => (await describe(lineageInto(node, planned))).cards;
 
 /** The nodes that get a source's names, each after those that supply it. */
 export function followers(source) {

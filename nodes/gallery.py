@@ -7,7 +7,8 @@ The page describes the concepts on a wire as a lineage, which gives their cards 
     {"concepts": lineage, "keep": text, "rename": text, "more": lineage}    Edit Concepts
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,8 +18,8 @@ from ..backends.comfy.folders import embedding_roots, lora_roots
 from ..formats.library import LORA, embedding_name, find_saved, saved_lora
 from ..formats.loras import read_trigger
 from ..kernels.concepts.concept import Concept, ConceptSet
-from ..kernels.concepts.editing import edit
-from ..kernels.concepts.renaming import with_name
+from ..kernels.concepts.editing import edit, kept_indices
+from ..kernels.concepts.renaming import in_a_list, new_names, parse_renames, with_name
 from ..kernels.errors import UserError
 from ..sheets.cards import Card, cards
 from .library import load_saved
@@ -60,14 +61,33 @@ def embedding_text(lineage: Lineage, concept_id: str, saves: Sequence[str]) -> d
 
 
 def rename(lineage: Lineage, concept_id: str, name: str) -> dict[str, str]:
-    """The `rename` text with which that Edit Concepts gives one more concept a name."""
-    incoming = stand_ins(_follow(lineage | {"rename": ""})).concepts
-    concept = next((each for each in incoming if each.identity == concept_id), None)
+    """The `rename` and `keep` with which that Edit Concepts gives one more concept a name."""
+    incoming, keep = stand_ins(_follow(lineage | {"keep": "", "rename": ""})), lineage["keep"]
+    indices = kept_indices(keep, incoming, parse_renames(lineage["rename"]))
+    kept = [incoming.concepts[index] for index in indices]
+    concept = next((each for each in kept if each.identity == concept_id), None)
     if concept is None:
         raise UserError("Edit Concepts does not keep this concept. Add it to `keep` first.")
     text = with_name(lineage["rename"], concept, name)
-    _follow(lineage | {"rename": text})  # refuses two concepts of one name
-    return {"text": text}
+    # Refuses two concepts of one name.
+    edit(incoming, _listed(each.name for each in kept), text)
+    return {"text": text, "keep": _still_keeping(keep, incoming, indices, parse_renames(text))}
+
+
+def _still_keeping(
+    keep: str, incoming: ConceptSet, indices: list[int], renames: dict[str, str]
+) -> str:
+    """`keep` may have held the name that a card has just lost."""
+    with suppress(UserError):
+        if kept_indices(keep, incoming, renames) == indices:
+            return keep
+    pairs = new_names(incoming, renames).items()
+    shown = {old: new for old, new in pairs if new not in incoming.names}
+    return _listed(shown.get(name, name) for name in (incoming.names[n] for n in indices))
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(in_a_list, names))
 
 
 def _loaded(lineage: Lineage) -> ConceptSet:

@@ -1,14 +1,14 @@
 """Merge concept sets, keep some of their concepts and rename them."""
 
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 
 import torch
 
 from ..errors import UserError
 from ..limits import CONCEPTS
+from ..numbering import unused_name
 from .concept import ConceptSet
 from .renaming import new_names, parse_renames, renamed
 
@@ -18,10 +18,21 @@ LISTED_NAME = re.compile(r"<([^<>]+)>|([^,;<>\n]+)")
 def edit(
     concepts: ConceptSet, keep: str = "", rename: str = "", more: ConceptSet | None = None
 ) -> ConceptSet:
-    """Merge, keep, then rename. `keep` reads as `c1, c3` and `rename` as `c1 = wheat field`."""
+    """Merge, keep, then rename. `keep` reads as `c1, c3` and `rename` as `c1 = wheat field`.
+
+    `keep` also takes the new names, which are those on the cards.
+    """
     merged = concepts if more is None else merge(concepts, more)
-    kept = subset(merged, listed_indices(keep, merged))
-    return renamed(kept, new_names(kept, parse_renames(rename)))
+    renames = parse_renames(rename)
+    kept = subset(merged, kept_indices(keep, merged, renames))
+    left_out = set(merged.names) - set(kept.names)
+    needed = {old: new for old, new in renames.items() if old not in left_out}
+    return renamed(kept, new_names(kept, needed))
+
+
+def kept_indices(keep: str, concepts: ConceptSet, renames: Mapping[str, str]) -> list[int]:
+    pairs = new_names(concepts, renames).items()
+    return listed_indices(keep, concepts, {new: old for old, new in pairs if old in concepts.names})
 
 
 def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
@@ -49,12 +60,6 @@ def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
     )
 
 
-def unused_name(name: str, taken: Container[str]) -> str:
-    """The name, or else the first of `name_2`, `name_3`, ... that is free."""
-    names = (f"{name}_{number}" if number > 1 else name for number in count(1))
-    return next(each for each in names if each not in taken)
-
-
 def subset(concepts: ConceptSet, indices: Sequence[int]) -> ConceptSet:
     """Those concepts in that order. Their weights and masks in the pictures stay as they were."""
     kept = tuple(concepts.concepts[index] for index in indices)
@@ -63,14 +68,21 @@ def subset(concepts: ConceptSet, indices: Sequence[int]) -> ConceptSet:
     return replace(concepts, concepts=kept, weights=weights, masks=masks, training=None)
 
 
-def listed_indices(text: str, concepts: ConceptSet) -> list[int]:
-    """The concepts in a list such as `c1, c3`, `c1 c3` or `<c1> <c3>`. An empty list means all."""
+def listed_indices(
+    text: str, concepts: ConceptSet, aliases: Mapping[str, str] | None = None
+) -> list[int]:
+    """The concepts in a list such as `c1, c3`, `c1 c3` or `<c1> <c3>`. An empty list means all.
+
+    `aliases` lead from other names to the concepts' own, which outrank them.
+    """
+    known = {**(aliases or {}), **{name: name for name in concepts.names}}
     names: list[str] = []
     for bracketed, bare in LISTED_NAME.findall(text):
         entry = (bracketed or bare).strip()
-        several = entry not in concepts.names and set(entry.split()) <= set(concepts.names)
+        several = entry not in known and set(entry.split()) <= known.keys()
         names += entry.split() if several else [entry]
-    return [concepts.index(name) for name in dict.fromkeys(names or concepts.names)]
+    own = (known.get(name, name) for name in names or concepts.names)
+    return [concepts.index(name) for name in dict.fromkeys(own)]
 
 
 def _widths(concepts: ConceptSet) -> list[int]:

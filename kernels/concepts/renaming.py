@@ -76,7 +76,9 @@ def with_name(text: str, concept: Concept, name: str) -> str:
     renames |= added
     if renames[identity] == renames.get(concept.name, concept.name):
         del renames[identity]
-    return "\n".join(
-        f"<{old}> = {new}" if re.search("[,;]", old) else f"{old} = {new}"
-        for old, new in renames.items()
-    )
+    return "\n".join(f"{in_a_list(old)} = {new}" for old, new in renames.items())
+
+
+def in_a_list(name: str) -> str:
+    """In brackets, if it would read as several."""
+    return f"<{name}>" if re.search("[,;]", name) else name

@@ -21,7 +21,8 @@ class ConceptEdit(io.ComfyNode):
                 io.String.Input(
                     "keep",
                     default="",
-                    tooltip="The concepts to keep, in order, such as 'c1, c3'. Empty keeps all.",
+                    tooltip="The concepts to keep, in order, such as 'c1, c3'. Use the names on "
+                    "their cards, or those that they arrive with. Empty keeps all.",
                 ),
                 io.String.Input(
                     "rename",

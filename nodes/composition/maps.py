@@ -82,7 +82,8 @@ class ConceptAttentionMaps(io.ComfyNode):
                     optional=True,
                     tooltip="regions: cuts out each thing in the picture, and gives it to the "
                     "concept that explains it best. denoising: compares the concepts at each place "
-                    "of the whole picture. attention: the paper's cross-attention along a DDIM inversion.",
+                    "of the whole picture. attention: the paper's cross-attention along a DDIM "
+                    "inversion.",
                 ),
                 io.Float.Input(
                     "smoothing",

@@ -4,16 +4,19 @@ import json
 import shutil
 
 import pytest
+import torch
 from cards import (
     COMPOSER,
     DISCOVER,
     SAVE,
     card,
     copied,
+    expect_names,
     in_one_renderer,
     inputs_of,
     prompt_box,
     rename,
+    set_widget,
     show,
     status,
 )
@@ -22,13 +25,24 @@ from jobs import quickly, run
 from playwright.sync_api import expect
 
 from concept_discovery.demo.examples import workflow
-from concept_discovery.formats.library import load_concepts
+from concept_discovery.formats.library import load_concepts, save_concepts
+from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 
 MARKUP = "<img src=x onerror=alert(1)>.png"
-ADD_SAVE_TO_NODE_2 = """() => {
+ADD_SAVE_TO_NODE = """(id) => {
     const save = LiteGraph.createNode("ConceptSave");
     app.graph.add(save);
-    app.graph.getNodeById(2).connect(0, save, 0);
+    app.graph.getNodeById(id).connect(0, save, 0);
+}"""
+WHOLE_CARDS = """(panel) => {
+    const node = app.graph.getNodeById(2);
+    const { top } = app.canvas.canvas.getBoundingClientRect();
+    const drawn = panel.closest("[data-node-id]")?.getBoundingClientRect().bottom;
+    const [, below] = app.canvas.ds.convertOffsetToCanvas([0, node.pos[1] + node.size[1]]);
+    const end = drawn ?? top + below;
+    const bottom = (element) => element.getBoundingClientRect().bottom;
+    const seen = Math.min(end, bottom(panel.firstChild)) + 1;
+    return [...panel.firstChild.children].filter((card) => bottom(card) <= seen).length;
 }"""
 
 
@@ -162,12 +176,47 @@ def test_a_merged_set_is_renamed_in_the_edit_that_merges_it(comfy, server, saved
     expect(status(comfy)).to_contain_text("Add it to `keep`")
 
     # With a second wire on the first set, its names go in a new node, ahead of the merge.
-    comfy.page.evaluate(ADD_SAVE_TO_NODE_2)
+    comfy.page.evaluate(ADD_SAVE_TO_NODE, 2)
     rename(comfy, 0, "hat")
     comfy.page.wait_for_function("app.graph.getNodeById(9).widgets[0].value === 'hat, c1'")
     renames = [edit["rename"] for edit in inputs_of(comfy, "ConceptEdit")]
     assert renames == [f"hat = first\nc1 = second\n#{monet} = Monet", f"#{hat} = hat"]
     assert inputs_of(comfy, "ConceptANDComposer")[0]["prompt"].endswith("<Monet>")
+
+
+@pytest.mark.parametrize("count", [6, 40])
+def test_no_card_is_cut_off_without_a_word(comfy, server, count):
+    many = (Concept(f"c{n}", {"l": torch.full((1, 64), float(n))}) for n in range(count))
+    roots = [server.data / "models" / "embeddings"]
+    saved = save_concepts(ConceptSet.without_pictures("SD1", *many), "many", roots)
+    show(comfy, "compose_with_text", ConceptLoad=saved.name)
+    expect(comfy.page.locator(".cd-card")).to_have_count(count)
+    settled_box(comfy, comfy.page.locator(".cd-gallery"))
+    whole = comfy.page.locator(".cd-gallery").evaluate(WHOLE_CARDS)
+    assert whole >= min(count, 15)
+    assert ("Scroll for all 40" in comfy.page.locator(".cd-gallery").inner_text()) == (count == 40)
+
+
+def test_keep_takes_the_name_on_any_card_of_two_sets(comfy, server, saved_set):
+    other = server.run(discovery_graph(name="to merge", seed=1))["save"]["name"][0]
+    show(comfy, "compose_two_sets", ConceptLoad=saved_set)
+    set_widget(comfy, "8", "name", other)
+    expect_names(comfy, "first", "c2", "c3", "second", "c2_2", "c3_2")
+    set_widget(comfy, "9", "keep", "c9")
+    expect(status(comfy)).to_contain_text("no concept <c9>")
+    expect_names(comfy, "c1", "c2", "c3", "c1_2", "c2_2", "c3_2")
+
+    set_widget(comfy, "9", "keep", "second, c2_2")
+    expect(comfy.page.locator(".cd-left-out")).to_have_count(4)
+    rename(comfy, 3, "Monet")
+    comfy.page.wait_for_function("app.graph.getNodeById(9).widgets[0].value === 'Monet, c2_2'")
+    prompt_box(comfy).fill("<Monet> AND <c2_2>")
+    run(comfy, quickly())
+
+    # A set with a second wire has names of its own, which the merge changes.
+    comfy.page.evaluate(ADD_SAVE_TO_NODE, 8)
+    set_widget(comfy, "9", "keep", "c2_2")
+    expect(card(comfy, 4)).to_contain_text("merged as c2_2")
 
 
 @pytest.fixture

@@ -54,6 +54,20 @@ def test_names_with_spaces_and_commas_can_be_kept():
     assert edit(concepts, "wheat field, <a, b>").names == ["wheat field", "a, b"]
 
 
+@pytest.mark.parametrize("keep", ["monet, boot", "monet boot", "c1_2, boot, c2", "monet, c2"])
+def test_keep_takes_new_names_and_a_rename_may_concern_what_is_left_out(keep):
+    second = discovered("c1", seed=1)
+    rename = f"c1 = gogh\nc1_2 = monet\n#{THREE.concepts[1].identity} = boot"
+    kept = edit(THREE, keep, rename, second)
+    assert kept.names == ["monet", "boot"]
+    assert kept.concepts[0].vectors is second.concepts[0].vectors
+
+
+def test_in_keep_the_name_that_a_concept_arrives_with_outranks_a_new_one():
+    (kept,) = edit(THREE, "c1", "c1 = c2, c2 = c1").concepts
+    assert kept.vectors is THREE.concepts[0].vectors
+
+
 def test_kept_parts_keep_their_own_masks():
     masks = torch.arange(6).byte().view(2, 3, 1, 1)
     kept = edit(replace(THREE, masks=masks), "c3, c1", "c3 = oven")
