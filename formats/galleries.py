@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -33,6 +34,15 @@ class GalleryFolder:
         for old in list(self._latest)[:-IN_MEMORY]:
             self._latest.pop(old, None)
         self.store.write(key, json.dumps(shown).encode())
+
+    def mentioned(self, words: Collection[str]) -> set[str]:
+        """Those of the words that stand in anything that is kept, such as concepts' identities."""
+        found: set[str] = set()
+        for path in self.folder.glob("*.json") if words else ():
+            with suppress(OSError):
+                kept = path.read_bytes()
+                found |= {word for word in words if word.encode() in kept}
+        return found
 
     def load(self, key: str) -> Shown:
         """Empty if there is none. The key is from a workflow, which may be another machine's."""

@@ -4,20 +4,24 @@ The host checks each node alone, and runs whichever outputs pass. So it would tr
 draw a sheet while the node that should save the result has no name to save it under.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from ..backends.comfy.jobs import JobGraph, running_node
 from ..formats.files import name_to_save
 from ..kernels.concepts.composition.parser import check_prompts
 from ..kernels.concepts.concept import ConceptSet
+from ..kernels.concepts.discovery.keeping import ResultStore
+from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.concepts.editing import edit, listed_indices
 from ..kernels.concepts.renaming import IDENTITY, new_names, parse_renames
 from ..kernels.errors import UserError
 from .gallery import stand_ins
-from .showing import SAVERS
+from .showing import SAVERS, galleries, shown
 
+EDIT = "ConceptEdit"
 MASKS = 1  # the output of Concept Attention Maps
 MASK_FILTERS = ("GrowMask", "FeatherMask", "InvertMask", "ThresholdMask")
 INPAINTERS = ("VAEEncodeForInpaint", "InpaintModelConditioning")
@@ -38,6 +42,38 @@ def check_later_nodes(names: Sequence[str] = ()) -> None:
                     parse_renames(str(rename))
     if names:
         _check_mentions(job, source, _named(names), needed)
+
+
+@dataclass(frozen=True)
+class CheckingCardNames:
+    """A `ResultStore`. Without a kept result the set is new, and lacks the names on older cards."""
+
+    results: ResultStore
+    names: Sequence[str]
+
+    def load(self, key: str) -> Discovery | None:
+        found = self.results.load(key)
+        if found is None and self.names and (running := running_node()):
+            _check_card_names(*running, self.names)
+        return found
+
+    def save(self, key: str, found: Discovery) -> bool:
+        return self.results.save(key, found)
+
+
+def _check_card_names(job: JobGraph, source: str, names: Sequence[str]) -> None:
+    """Only concepts of this server's other runs count as lost: any other might come out again."""
+    needed = job.needed()
+    edits = (job.values(node) for node in job.after(source) & needed if job.kind(node) == EDIT)
+    lines = {old for values in edits for old in parse_renames(str(values.get("rename", "")))}
+    own = {card["id"] for card in shown(job.key(source, with_files=True)).get("cards", ())}
+    others = {line[1:] for line in lines if IDENTITY.fullmatch(line)} - own
+    if lost := {f"#{identity}" for identity in galleries().mentioned(others)}:
+        try:
+            _check_mentions(job, source, _named(names), needed, lost)
+        except UserError as error:
+            hint = "These pictures or settings give a new set, and names on cards stay with theirs."
+            raise UserError(f"{error} {hint}") from error
 
 
 def check_one_mask_each(only: str, names: Sequence[str]) -> None:
@@ -67,25 +103,30 @@ def _check_inpainting(job: JobGraph, maps: str, only: str, names: Sequence[str])
         )
 
 
-def _check_mentions(job: JobGraph, source: str, concepts: ConceptSet, needed: set[str]) -> None:
+def _check_mentions(
+    job: JobGraph, source: str, concepts: ConceptSet, needed: set[str], lost: Collection[str] = ()
+) -> None:
     for node in needed:
         if job.wires(node).get("concepts") == (source, 0) and "more" not in job.wires(node):
             with blaming(job, node):
-                passed_on = _rehearse(job.kind(node), job.values(node), concepts)
+                passed_on = _rehearse(job.kind(node), job.values(node), concepts, lost)
             if passed_on:
-                _check_mentions(job, node, passed_on, needed)
+                _check_mentions(job, node, passed_on, needed, lost)
 
 
-def _rehearse(kind: str, values: dict[str, Any], concepts: ConceptSet) -> ConceptSet | None:
+def _rehearse(
+    kind: str, values: dict[str, Any], concepts: ConceptSet, lost: Collection[str]
+) -> ConceptSet | None:
     """Look up the names that a node mentions. Returns the concepts that it might put out."""
     match kind, values:
         case "ConceptEdit", {"keep": keep, "rename": rename}:
-            renames, kept = parse_renames(rename), edit(concepts, keep)
+            renames = {old: new for old, new in parse_renames(rename).items() if old not in lost}
             if not any(map(IDENTITY.fullmatch, renames)):
-                return edit(kept, rename=rename)
+                return edit(concepts, keep, rename)
             # Whether the concepts that were named on cards will be found again is not known yet.
-            for old in new_names(kept, renames):
-                kept.index(old)
+            for old in new_names(concepts, renames):
+                concepts.index(old)
+            kept = edit(_named([*concepts.names, *renames.values()]), keep)
             return _named([*kept.names, *renames.values()])
         case "ConceptANDComposer", _:
             check_prompts(values.get("prompt", ""), values.get("negative", ""), concepts)
