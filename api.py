@@ -12,6 +12,8 @@ from .formats.pictures import read_pictures
 from .formats.private_store import PrivateStore
 from .formats.snapshots import SnapshotFolder
 from .formats.training_sets import save_training_set
+from .kernels.concepts.classification.by_groups import sort_by_groups
+from .kernels.concepts.classification.predictions import Prediction, Results
 from .kernels.concepts.concept import Concept, ConceptSet
 from .kernels.concepts.discovery.discover import discover
 from .kernels.concepts.discovery.result import Discovery
@@ -38,10 +40,12 @@ __all__ = [
     "Groups",
     "InMemory",
     "PictureFiles",
+    "Prediction",
     "PrivateStore",
     "Progress",
     "Resident",
     "ResultFolder",
+    "Results",
     "Settings",
     "SnapshotFolder",
     "UserError",
@@ -58,5 +62,6 @@ __all__ = [
     "read_pictures",
     "save_concepts",
     "save_training_set",
+    "sort_by_groups",
     "with_suggestions",
 ]

@@ -39,7 +39,7 @@ def threshold(folder: Path) -> None:
     scores = score(resnet, read_pictures(list(photos.values()), 448), IMAGENETTE)
     belongs = torch.tensor([subfolder(name) in IMAGENETTE for name in photos])
     for kind, chosen in {"the five classes": belongs, "five others": ~belongs}.items():
-        first, above = scores.among_all()[0][chosen], scores.classes[chosen].amax(1) > 10
+        first, above = scores.among_all().pictures[chosen], scores.classes[chosen].amax(1) > 10
         print(f"{len(first)} photos of {kind}: {first.sum()} come first, {above.sum()} exceed 10")
 
 

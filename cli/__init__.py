@@ -10,6 +10,7 @@ from ..kernels.errors import UserError
 
 COMMANDS = {
     "group": "Sort a folder of pictures into groups. It needs no diffusion model.",
+    "sort": "Label each picture in a folder by the groups of another. It needs no diffusion model.",
     "discover": "Find the concepts in a folder of pictures, and save an embedding for each.",
     "classify": "Label each picture in a folder by its weights over a set of concepts.",
     "queue": "Run a workflow over many folders, prompts or seeds on a ComfyUI server.",

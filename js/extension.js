@@ -10,6 +10,7 @@ import { addGallery } from "./gallery.js";
 import { followJobs } from "./jobs.js";
 import { refreshPanels } from "./panels.js";
 import { addPlace, offerSaved } from "./saved.js";
+import { addSummary } from "./summary.js";
 import { addUpload } from "./upload.js";
 import { DISCOVER, LOAD, NAME, SAVERS } from "./wiring.js";
 
@@ -31,6 +32,7 @@ app.registerExtension({
     if (SAVERS.includes(node.comfyClass)) addPlace(node);
     if (node.comfyClass === "ConceptLoadImages") addUpload(node);
     if (node.comfyClass === "ConceptGroups") addBoard(node);
+    addSummary(node);
     offerSaved(node);
   },
 

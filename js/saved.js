@@ -1,9 +1,8 @@
 // Where a node saved, and the lists of the nodes that load it.
 
 import { element, statusLine } from "./dom.js";
-import { addPanel, allNodes, ask, widget } from "./host.js";
-import { keyOf } from "./keys.js";
-import { keepFresh } from "./panels.js";
+import { addPanel, allNodes, widget } from "./host.js";
+import { followKey } from "./panels.js";
 import { LOAD, SAVE } from "./wiring.js";
 
 const HEIGHT = 52;
@@ -17,18 +16,10 @@ export function addPlace(node) {
   const panel = element("div", { className: "cd-place" }, status.line);
   addPanel(node, "place", panel, { getMinHeight: () => HEIGHT });
   node.setSize(node.computeSize().map((least, side) => Math.max(least, node.size[side])));
-  let asked = null;
-
-  async function refresh({ force = false } = {}) {
-    const key = keyOf(node);
-    if (!force && asked && key === asked.key) return;
-    const mine = (asked = { key });
-    const { place, exists } = key ? await ask("place", { key }).catch(() => ({})) : {};
-    if (asked !== mine) return;
+  followKey(node, "place", ({ place, exists }) => {
     if (!place) status.say("Nothing is saved yet.");
     else status.say(exists ? `Saved in ${place}` : `${place} is gone. Run again.`, !exists);
-  }
-  keepFresh(node, { refresh });
+  });
 }
 
 export function offerSaved(node) {

@@ -11,6 +11,10 @@ class UserError(ValueError):
     """Its message names the cause and says what to change."""
 
 
+class UnknownClassError(UserError):
+    """The name of a class means nothing to this network, though it may to another."""
+
+
 @contextmanager
 def needs(package: str, feature: str) -> Iterator[None]:
     """Around the import of a package that ComfyUI does not bring, where it is first used."""

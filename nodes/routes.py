@@ -24,6 +24,7 @@ def add_routes() -> None:
     add_route("board", board.answer)
     add_jpeg_route("board_tiles", board.page_of_tiles)
     add_jpeg_route("board_picture", board.large_picture)
+    add_route("summary", showing.shown_summary)
 
 
 def _new_folder(name: str, files: list[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a node shows in the page: its cards, or where it saved.
+"""What a node shows in the page: its cards, its summary, or where it saved.
 
 That is kept under the key of the node's inputs, which a page asks for when it queues a job. So it
 needs no event that a page could miss, and no node that the host has to run again.
@@ -7,7 +7,7 @@ needs no event that a page could miss, and no node that the host has to run agai
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,14 @@ from ..formats.galleries import GalleryFolder, Shown
 from ..kernels.concepts.concept import ConceptSet
 from ..kernels.progress import Observer, Progress
 from ..sheets.cards import cards
+from ..sheets.summaries import Summary
 
 SAVERS = ("ConceptSave", "ConceptSaveDataset", "ConceptSaveLabels", "KMMSaveLatents")
-SHOWING = ("ConceptGroups", "DiscoverConcepts", "ConceptName", *SAVERS)
+SUMMARISED = (  # as in js/summary.js
+    *("ConceptEvaluate", "ConceptName", "KMMLatentMatch", "KMMWeightSweep"),
+    *("ConceptClassifier", "ConceptSortByGroups", "ConceptPickLabel"),
+)
+SHOWING = ("ConceptGroups", "DiscoverConcepts", *SUMMARISED, *SAVERS)
 KEYS_FIELD = "conceptDiscovery"  # of a workflow's `extra`, as in js/keys.js
 
 _jobs_of_pages: deque[str] = deque(maxlen=10_000)
@@ -41,6 +46,12 @@ def show_cards(concepts: ConceptSet) -> None:
 def show_found(found: Shown) -> None:
     """What the board on Find Groups is drawn from."""
     _show(found)
+
+
+def show_summary(summary: Summary, concepts: ConceptSet | None = None) -> dict[str, list[str]]:
+    """With the cards of any `concepts`. Returns the node's `ui`, which other clients can read."""
+    _show({"summary": asdict(summary)} | ({"cards": cards(concepts)} if concepts else {}))
+    return {"summary": [str(summary)]}
 
 
 def show_saved(place: Path, files: FileStates, entry: str) -> None:
@@ -72,6 +83,10 @@ def showing_training(observe: Observer) -> Iterator[Observer]:
 
 def shown(key: str) -> Shown:
     return _in_training.get(key) or galleries().load(key)
+
+
+def shown_summary(key: str) -> dict[str, Any]:
+    return {"summary": shown(key).get("summary")}
 
 
 def saved_place(key: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import difflib
 from functools import cache
 
-from ...kernels.errors import UserError, needs
+from ...kernels.errors import UnknownClassError, needs
 
 
 @cache
@@ -24,10 +24,12 @@ def imagenet_index(name: str) -> int:
     found = found or [id for id in ids if wanted in names[id]]
     if len(found) > 1:
         meanings = " or ".join(f"{id} ({', '.join(synsets()[id])})" for id in found)
-        raise UserError(f"'{name}' is more than one ImageNet class. Give its id: {meanings}.")
+        raise UnknownClassError(
+            f"'{name}' is more than one ImageNet class. Give its id: {meanings}."
+        )
     if not found:
         close = difflib.get_close_matches(wanted, {n for each in names.values() for n in each})
-        raise UserError(
+        raise UnknownClassError(
             f"'{name}' is not one of ImageNet's 1,000 classes"
             + (f" (the closest: {', '.join(close)})" if close else "")
             + ". Give an ImageNet name or id, or use an open_clip extractor, which reads any name."
@@ -36,4 +38,4 @@ def imagenet_index(name: str) -> int:
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())

@@ -9,22 +9,12 @@ from ...backends.comfy.diffusion import ComfyBackend
 from ...backends.comfy.progress import NodeProgress
 from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.classification.classifier import classify
+from ...kernels.concepts.classification.probe import check_probe
 from ...kernels.concepts.classification.settings import HELP, ClassifierSettings
 from ...kernels.concepts.concept import ConceptSet
-from ...sheets.labels import label_sheet
-from ..preflight import check_later_nodes
-from ..sockets import (
-    CATEGORY,
-    Concepts,
-    checkpoint_inputs,
-    report_text,
-    seed_input,
-    sheet_image,
-    to_pictures,
-    whole_lists,
-)
-from .originals import check_later_originals
-from .results import ClassifierResults
+from ...kernels.pictures import picture_names
+from ..sockets import CATEGORY, Concepts, checkpoint_inputs, seed_input, to_pictures, whole_lists
+from .labelling import check_later, label_outputs, labelled, picture_inputs
 
 
 def _option(kind: Any, name: str, **limits: Any) -> io.Input:
@@ -46,13 +36,7 @@ class ConceptClassifier(io.ComfyNode):
             inputs=[
                 *checkpoint_inputs("The model that the concepts were made for."),
                 Concepts.Input("concepts", tooltip="Discovered, or embeddings from other tools."),
-                io.Image.Input("images", tooltip="A batch or a list, of any sizes."),
-                io.String.Input(
-                    "names",
-                    optional=True,
-                    force_input=True,
-                    tooltip="The pictures' names. The probe takes its classes from them.",
-                ),
+                *picture_inputs("The pictures' names. The probe takes its classes from them."),
                 _option(io.Boolean, "probe"),
                 _option(io.Boolean, "allow_no_match"),
                 _option(io.Float, "min_confidence", min=0, max=1, step=0.05),
@@ -68,14 +52,7 @@ class ConceptClassifier(io.ComfyNode):
                 ),
                 seed,
             ],
-            outputs=[
-                io.String.Output(display_name="labels", is_output_list=True, tooltip="One each."),
-                io.Image.Output(display_name="sheet", tooltip="The pictures, grouped by label."),
-                io.String.Output(display_name="report", tooltip="Labels and weights as JSON."),
-                ClassifierResults.Output(
-                    display_name="results", tooltip="For Save Labels and Pictures With Label."
-                ),
-            ],
+            outputs=label_outputs(),
         )
 
     @classmethod
@@ -89,15 +66,11 @@ class ConceptClassifier(io.ComfyNode):
         images: list[Tensor],
         names: list[str] | None = None,
         resolution: int = 0,
-        **settings: Any,
+        **chosen: Any,
     ) -> io.NodeOutput:
         pictures, observe = to_pictures(images), NodeProgress()
-        check_later_nodes()
-        check_later_originals(pictures, names, observe)
+        settings, names = ClassifierSettings(**chosen), list(picture_names(len(pictures), names))
+        classes = check_probe(names) if settings.probe else concepts.names
+        check_later(pictures, names, concepts.names, classes, observe)
         backend = ComfyBackend(model, clip, vae, resolution_for(concepts, resolution))
-        results = classify(
-            backend, concepts, pictures, ClassifierSettings(**settings), names, observe
-        )
-        sheet = sheet_image(label_sheet(results.predictions, pictures.__getitem__))
-        report = results.report
-        return io.NodeOutput(report["labels"], sheet, report_text(report), results)
+        return labelled(classify(backend, concepts, pictures, settings, names, observe))

@@ -9,8 +9,9 @@ from ...kernels.concepts.analysis.naming import name_concepts, suggest_names
 from ...kernels.concepts.concept import ConceptSet
 from ...kernels.concepts.prompts import parse_words
 from ...kernels.features import Extractor, Loadable
+from ...sheets.summaries import naming_summary
 from ..grouping.finding import feature_store
-from ..showing import show_cards
+from ..showing import show_summary
 from ..sockets import CATEGORY, Concepts, Features, report_text
 
 
@@ -37,8 +38,8 @@ class ConceptName(io.ComfyNode):
                 ),
             ],
             outputs=[
-                Concepts.Output(display_name="concepts"),
-                io.String.Output(display_name="report"),
+                Concepts.Output(display_name="concepts", tooltip="The set under its new names."),
+                io.String.Output(display_name="report", tooltip="The nearest words, as JSON."),
             ],
         )
 
@@ -55,5 +56,5 @@ class ConceptName(io.ComfyNode):
             "names": {old: asdict(naming) for old, naming in namings.items()},
             "without_pictures": [name for name in concepts.names if name not in namings],
         }
-        show_cards(named)
-        return io.NodeOutput(named, report_text(report))
+        shown = show_summary(naming_summary(report, concepts.names), named)
+        return io.NodeOutput(named, report_text(report), ui=shown)

@@ -1,18 +1,13 @@
 """The folder that Save Labels copies from, and what the job's wires say about it."""
 
-from collections.abc import Sequence
 from pathlib import Path
-
-from torch import Tensor
 
 from ...backends.comfy.folders import picture_roots
 from ...backends.comfy.jobs import JobGraph, running_node
 from ...formats.originals import check_originals, find_originals
 from ...formats.picture_folders import find_folder
 from ...kernels.concepts.classification.predictions import Results
-from ...kernels.pictures import picture_names
 from ...kernels.progress import Observer
-from ..preflight import blaming
 
 
 def originals_folder(copies: bool | None, originals: str | None) -> Path | None:
@@ -22,22 +17,13 @@ def originals_folder(copies: bool | None, originals: str | None) -> Path | None:
 
 
 def check_later_originals(
-    pictures: Sequence[Tensor], names: Sequence[str] | None, observe: Observer
+    job: JobGraph, classifier: str, saver: str, unlabelled: Results, observe: Observer
 ) -> None:
-    """For the running classifier: refuse at its start what Save Labels would refuse at its end."""
-    if (running := running_node()) is None:
-        return
-    job, classifier = running
-    unlabelled = Results.unlabelled(pictures, picture_names(len(pictures), names))
-    for node in job.needed():
-        if job.kind(node) != "ConceptSaveLabels" or _source(job, node, "results") != classifier:
-            continue
-        values = job.values(node)
-        with blaming(job, node):
-            folder = originals_folder(values.get("copies"), values.get("originals"))
-            if folder and not _loaded_from(job, classifier, node, folder):
-                files = find_originals(unlabelled.predictions, folder)
-                check_originals(unlabelled, files, folder, observe)
+    """Raise what that Save Labels would, once the classifier has labelled these pictures."""
+    values = job.values(saver)
+    folder = originals_folder(values.get("copies"), values.get("originals"))
+    if folder and not _loaded_from(job, classifier, saver, folder):
+        check_originals(unlabelled, find_originals(unlabelled.predictions, folder), folder, observe)
 
 
 def retouched_from(folder: Path) -> bool:

@@ -10,11 +10,14 @@ from ...formats.labels import TABLE, save_labels
 from ...formats.picture_folders import list_pictures
 from ...kernels.concepts.classification.predictions import Results
 from ...kernels.concepts.classification.settings import HELP
+from ...sheets.summaries import choice_summary
 from ..saving import SavingNode
+from ..showing import show_summary
 from ..sockets import CATEGORY, to_image, validated
 from .originals import originals_folder, retouched_from
 
 ClassifierResults = io.Custom("CONCEPT_RESULTS")  # Results
+FROM = "From Concept Classifier or Sort By Groups."
 
 
 class PicturesWithLabel(io.ComfyNode):
@@ -26,11 +29,12 @@ class PicturesWithLabel(io.ComfyNode):
             category=CATEGORY,
             description="Passes on one label's pictures. Without any, later nodes are skipped.",
             inputs=[
-                ClassifierResults.Input("results", tooltip="From Concept Classifier."),
+                ClassifierResults.Input("results", tooltip=FROM),
                 io.String.Input(
                     "label",
-                    default="c1",
-                    tooltip="A concept's name, a class of the probe, 'no match' or 'not sure'.",
+                    default="",
+                    tooltip="The name of a concept or a group, a class of the probe, 'no match' or "
+                    "'not sure'. Empty takes the commonest label.",
                 ),
             ],
             outputs=[
@@ -44,7 +48,8 @@ class PicturesWithLabel(io.ComfyNode):
         chosen = results.with_label(label)
         images = [to_image(results.pictures[index]) for index in chosen]
         names = [results.predictions[index].name for index in chosen]
-        return io.NodeOutput(or_skipped(images), or_skipped(names))
+        shown = show_summary(choice_summary(results, label, len(chosen)))
+        return io.NodeOutput(or_skipped(images), or_skipped(names), ui=shown)
 
 
 class SaveLabels(SavingNode):
@@ -57,7 +62,7 @@ class SaveLabels(SavingNode):
             description="Writes the labels as a CSV file, and can copy the pictures by label.",
             is_output_node=True,
             inputs=[
-                ClassifierResults.Input("results", tooltip="From Concept Classifier."),
+                ClassifierResults.Input("results", tooltip=FROM),
                 io.String.Input(
                     "name",
                     default="sorted",

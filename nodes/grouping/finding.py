@@ -1,5 +1,7 @@
 """Grouping as every node does it: with the host's folders, memory and default models."""
 
+from dataclasses import replace
+
 from ...backends.comfy.extractor_files import extractor_roots
 from ...backends.comfy.folders import kept_folder
 from ...backends.comfy.managed import Managed
@@ -24,11 +26,11 @@ def group_in_host(
     suggest: bool = True,
     observe: Observer = unobserved,
 ) -> Groups:
-    roots, store = extractor_roots(), feature_store()
+    roots, store, wired = extractor_roots(), feature_store(), features
     if features is None and not needs_features(pictures.names, settings):
         return find_groups(pictures, None, settings, store, observe)
     features = features or Managed(load_extractor(roots=roots))
-    groups = find_groups(pictures, features, settings, store, observe)
+    groups = replace(find_groups(pictures, features, settings, store, observe), features=wired)
     reader = reader_beside(features, Managed, roots, store, observe) if suggest else None
     del features  # so that the two networks are not in memory together
     return with_suggestions(groups, reader, store, observe) if reader else groups

@@ -14,7 +14,9 @@ from ...kernels.matching.generator import Generator, Style, render
 from ...kernels.matching.search import MatchSettings, Networks, match
 from ...kernels.matching.weights import parse_weights, sweep_weights
 from ...sheets.matching import match_sheet, sweep_sheet
+from ...sheets.summaries import match_summary
 from ..preflight import check_later_nodes
+from ..showing import show_summary
 from ..sockets import report_text, sheet_image, to_image, to_pictures, whole_lists
 from .inputs import CATEGORY, GanLatents, problem_inputs, search_inputs
 
@@ -124,4 +126,5 @@ def solve(
         found = match(networks, pictures, weights, settings, observe)
         drawn = render(gan.network, found.latents, gan.device, observe)
     explanation = sheet_image(sheet(pictures, weights, drawn))
-    return io.NodeOutput(to_image(drawn), found.latents, report_text(found.report), explanation)
+    report, shown = report_text(found.report), show_summary(match_summary(found.report))
+    return io.NodeOutput(to_image(drawn), found.latents, report, explanation, ui=shown)

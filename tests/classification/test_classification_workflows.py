@@ -82,6 +82,46 @@ def test_the_probe_labels_with_the_loaders_subfolders(server, sorting):
     assert len(list((server.data / "output" / outputs["6"]["text"][0]).glob("[xy]/*.png"))) == 6
 
 
+@pytest.mark.parametrize("label", ["c1", ""])
+def test_turning_on_the_probe_is_the_only_change_needed(server, sorting, label):
+    sorting["4"]["inputs"]["probe"] = True
+    sorting["7"]["inputs"]["label"] = label
+    outputs = server.run(sorting)
+    rows = rows_of(server, outputs)
+    leaders = [max(("c1", "c2", "c3"), key=lambda c: row[f"weight of {c}"]) for row in rows]
+    labels = [row["label"] for row in rows]
+    expected = leaders.count("c1") if label else max(map(labels.count, "xy"))
+    assert len(outputs["8"]["images"]) == expected > 0
+
+
+def test_a_label_that_no_picture_can_get_is_refused_before_the_classification(server, sorting):
+    sorting["4"]["inputs"].update(probe=True, seed=2)
+    sorting["7"]["inputs"]["label"] = "z"
+    with pytest.raises(JobError, match=r"^Not started.*Choose from: x, y, no match, not sure, c1"):
+        server.run(sorting)
+
+
+def test_sorting_by_groups_takes_their_extractor_and_feeds_the_classifiers_followers(
+    server, sorting
+):
+    graph = {key: sorting[key] for key in "35678"}
+    graph["colour"] = node("ConceptFeatures", extractor="colour")
+    graph["groups"] = node("ConceptGroups", folder="garments", num_groups=3, features=["colour", 0])
+    graph["4"] = node("ConceptSortByGroups", groups=["groups", 0], images=["3", 0], names=["3", 1])
+    graph["6"]["inputs"].update(name="by groups", copies=True)
+    graph["7"]["inputs"]["label"] = ""
+    outputs = server.run(graph | {"report": node("PreviewAny", source=["groups", 2])})
+    groups = json.loads(outputs["report"]["text"][0])["groups"]
+    group_of = {picture: group["name"] for group in groups for picture in group["pictures"]}
+    rows = {row["picture"]: row["label"] for row in rows_of(server, outputs)}
+    copies = {"a.png": "03.png", "b.png": "04.png", "x/a.png": "05.png", "y/a.png": "06.png"}
+    assert [rows[name] for name in copies] == [group_of[name] for name in copies.values()]
+    labels = list(rows.values())
+    assert len(outputs["6"]["files"]) == 7
+    assert len(outputs["8"]["images"]) == max(map(labels.count, labels))
+    assert outputs["4"]["summary"][0].startswith("6 pictures labelled\n")
+
+
 @pytest.mark.parametrize("outside", [{"name": "../up"}, {"originals": "../input", "copies": True}])
 def test_save_labels_reaches_only_the_hosts_folders(server, sorting, outside):
     sorting["6"]["inputs"].update(outside)
@@ -180,21 +220,40 @@ def test_the_naming_example_saves_embeddings_under_their_new_names(server, saved
     graph = example("name_concepts")
     graph["1"]["inputs"]["name"] = saved
     graph["2"]["inputs"]["extractor"] = DEMO_CLIP
-    outputs = server.run(graph)
-    report = json.loads(outputs["4"]["text"][0])
+    outputs = server.run(graph | {"report": node("PreviewAny", source=["3", 1])})
+    report = json.loads(outputs["report"]["text"][0])
+    assert f"c2: {report['concepts'][1]} (Nearest: " in outputs["3"]["summary"][0]
     assert list(report["names"]) == ["c1", "c2", "c3"]
     stems = [name.replace(" ", "_") for name in report["concepts"]]
     assert outputs["5"]["text"] == [f"embedding:named_{stem}" for stem in stems]
     assert not set(report["concepts"]) & {"c1", "c2", "c3"}
 
 
-def test_the_evaluation_example_reports_for_both_judges(server):
+@pytest.fixture
+def judging(saved):
     graph = example("evaluate_concepts")
+    for each in graph.values():
+        if each["class_type"] == "ConceptLoad":
+            each["inputs"]["name"] = saved
     graph["2"]["inputs"]["extractor"] = "timm/resnet18.a1_in1k"
     graph["5"]["inputs"]["extractor"] = DEMO_CLIP
     graph["6"]["inputs"]["class_names"] = "tshirt, trousers, pullover, dress, coat, sneaker, bag"
-    outputs = server.run(graph)
-    resnet, clip = (json.loads(outputs[key]["text"][0]) for key in "47")
+    return graph
+
+
+def test_the_evaluation_example_reports_for_both_judges(server, judging):
+    outputs = server.run(judging)
+    resnet, clip = (json.loads(outputs[key]["text"][0]) for key in "36")
     assert resnet["accuracy"] == 0  # no garment is a geyser or a mosque
     assert clip["accuracy"] > 0.8
     assert sum(resnet["counts"].values()) == sum(clip["counts"].values()) == 25
+
+
+def test_a_judge_that_does_not_know_a_sets_names_says_so_and_stops_no_other(server, judging):
+    judging["3"]["inputs"]["class_names"] = judging["6"]["inputs"]["class_names"]
+    outputs = server.run(judging)
+    resnet, clip = (json.loads(outputs[key]["text"][0]) for key in "36")
+    assert "accuracy" not in resnet
+    assert resnet["diversity"] > 0
+    assert "'tshirt' is not one of ImageNet's" in resnet["unjudged"] in outputs["3"]["summary"][0]
+    assert clip["accuracy"] > 0.8

@@ -37,6 +37,8 @@ def on_the_demo(name, gan=WEIGHTS.name, **settings):
             each["inputs"]["gan_name"] = gan
         elif each["class_type"] in ("KMMLatentMatch", "KMMWeightSweep"):
             each["inputs"] |= {"steps": 12} | settings
+    if name == "kmm_blend":
+        graph["report"] = node("PreviewAny", source=["5", 2])
     return graph
 
 
@@ -48,7 +50,8 @@ def opened(host, output):
 def test_saved_latents_of_a_match_draw_the_same_pictures(host, gan):
     graph = on_the_demo("kmm_blend", gan)
     outputs = host.run(graph)
-    report = json.loads(outputs["9"]["text"][0])
+    report = json.loads(outputs["report"]["text"][0])
+    assert f"MMD²: {report['mmd2']:.3g} (Lower is closer" in outputs["5"]["summary"][0]
     assert report["mmd2"] < report["mmd2_start"]
     assert (len(report["widths"]), report["space"]) == (2, "Z" if gan == WEIGHTS.name else "W")
     again = host.run(
@@ -67,7 +70,7 @@ def test_saved_latents_of_a_match_draw_the_same_pictures(host, gan):
 def test_the_pool_lasts_from_one_job_to_the_next(host):
     for count in (1, 2):
         outputs = host.run(on_the_demo("kmm_blend", count=count, seed=5))
-        assert json.loads(outputs["9"]["text"][0])["pool_reused"] == (count == 2)
+        assert json.loads(outputs["report"]["text"][0])["pool_reused"] == (count == 2)
 
 
 @pytest.mark.parametrize(("corners", "frames", "rows"), [(2, 5, 1), (3, 15, 6)])
@@ -76,6 +79,7 @@ def test_a_sweep_gives_frames_and_a_sheet(host, corners, frames, rows):
     graph["3"]["inputs"]["folder"] = str(corners)
     outputs = host.run(graph | {"each": node("PreviewImage", images=["4", 0])})
     assert len(outputs["each"]["images"]) == frames
+    assert f" of {frames}. The others are means" in outputs["4"]["summary"][0]
     assert opened(host, outputs["6"])[0].is_animated
     assert opened(host, outputs["5"])[0].height // 155 == rows
 

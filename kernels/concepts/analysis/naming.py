@@ -87,23 +87,28 @@ def name_concepts(concepts: ConceptSet, namings: Mapping[str, Naming]) -> Concep
     return renamed(concepts, names, suggested=True)
 
 
-def _appearances(
-    concepts: ConceptSet, features: Loadable[Extractor], observe: Observer
-) -> dict[str, Tensor]:
-    """A unit vector for each concept: its pictures by their weights, and its generated sample.
+def examples_of(concepts: ConceptSet) -> tuple[list[Tensor], Tensor]:
+    """The set's pictures and then its generated samples, and each concept's share [K, P] in them.
 
     A part's pictures show all the other parts too, so its sample alone stands for it.
     """
     sampled = torch.tensor([concept.thumbnail is not None for concept in concepts.concepts])
     by_sample = sampled & torch.tensor([concept.role == "part" for concept in concepts.concepts])
     weights = concepts.weights.clamp(min=0) * ~by_sample
-    shares = torch.cat([weights, torch.eye(len(sampled))[sampled]]).T
+    pictures = [source.picture for source in concepts.pictures]
+    pictures += [each.thumbnail / 255 for each in concepts.concepts if each.thumbnail is not None]
+    return pictures, torch.cat([weights, torch.eye(len(sampled))[sampled]]).T
+
+
+def _appearances(
+    concepts: ConceptSet, features: Loadable[Extractor], observe: Observer
+) -> dict[str, Tensor]:
+    """A unit vector for each concept: the mean of its examples, by its shares in them."""
+    pictures, shares = examples_of(concepts)
     if not shares.any():
         raise UserError(
             "These concepts have no pictures to be named by, as embeddings from other tools do "
             "not. Name a set from Discover Concepts, or rename them with Edit Concepts."
         )
-    pictures = [source.picture for source in concepts.pictures]
-    pictures += [each.thumbnail / 255 for each in concepts.concepts if each.thumbnail is not None]
     centres = F.normalize(shares @ extract(features, pictures, observe=observe))
     return {name: centres[k] for k, name in enumerate(concepts.names) if shares[k].any()}

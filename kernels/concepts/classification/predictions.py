@@ -1,5 +1,6 @@
 """What classification finds out about a picture."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from ...errors import UserError
+from ...pictures import picture_names
 
 # Labels that stand for no concept.
 NO_MATCH, NOT_SURE = "no match", "not sure"
@@ -23,6 +25,7 @@ class Prediction:
     given: str = ""  # its class, if the user said
     signed: tuple[float, ...] = ()  # what the probe reads: weights that may be negative
     joined: tuple[str, ...] = ()  # the concepts in the label, whose own names may hold a plus
+    leaders: tuple[str, ...] = ()  # those that would be in it, where the probe gave it a class
 
     def relabelled(self, label: str, confidence: float) -> "Prediction":
         """With a label that is not made of concepts."""
@@ -40,26 +43,38 @@ class Results:
     probe_accuracy: float | None = None  # on the given classes, each left out in its turn
 
     @classmethod
-    def unlabelled(cls, pictures: Sequence[Tensor], names: Sequence[str]) -> "Results":
-        return cls((), (), [Prediction(name, (), "", 0, 0) for name in names], pictures)
+    def unlabelled(
+        cls,
+        pictures: Sequence[Tensor],
+        names: Sequence[str] | None,
+        concepts: Sequence[str],
+        classes: Sequence[str],
+    ) -> "Results":
+        """As much as is known beforehand. `classes` are the concepts, or those of the probe."""
+        predictions = [Prediction(n, (), "", 0, 0) for n in picture_names(len(pictures), names)]
+        return cls(concepts, [*classes, NO_MATCH, NOT_SURE], predictions, pictures)
+
+    @property
+    def commonest_label(self) -> str:
+        """Of those that stand for something, if any picture has one."""
+        counts = Counter(prediction.label for prediction in self.predictions)
+        return max(counts, key=lambda label: (label not in (NO_MATCH, NOT_SURE), counts[label]))
 
     def with_label(self, label: str) -> list[int]:
-        """Which pictures have the label, alone or joined. It may be written as `<c1>`."""
-        if not (wanted := self._named(label) or self._named(label.strip())):
-            raise UserError(f"There is no label '{label}'. Choose from: {', '.join(self.labels)}.")
-        return [n for n, v in enumerate(self.predictions) if wanted <= set(v.joined or [v.label])]
+        """Which pictures have the label, alone or joined. It may be written as `<c1>`.
 
-    def _named(self, text: str) -> set[str]:
-        """The labels that a text joins, or none. One that has the whole text as its name wins."""
-        spellings = {f"<{each}>": each for each in self.labels} | {e: e for e in self.labels}
-        if text in spellings:
-            return {spellings[text]}
-        for spelling, first in spellings.items():
-            head = spelling + JOINT
-            if text.startswith(head) and (others := self._named(text.removeprefix(head))):
-                return {first, *others}
-        bare = text.replace("<", "").replace(">", "")
-        return self._named(bare) if bare != text else set()
+        No label means the commonest. Under the probe's classes, concepts still find their pictures.
+        """
+        numbered = list(enumerate(self.predictions))
+        if not label.strip():
+            commonest = self.commonest_label
+            return [n for n, each in numbered if each.label == commonest]
+        if wanted := _named(label, self.labels):
+            return [n for n, each in numbered if wanted <= set(each.joined or [each.label])]
+        if wanted := _named(label, self.concepts):
+            return [n for n, each in numbered if wanted <= set(each.leaders)]
+        choices = ", ".join(dict.fromkeys([*self.labels, *self.concepts]))
+        raise UserError(f"There is no label '{label}'. Choose from: {choices}.")
 
     @property
     def report(self) -> dict[str, Any]:
@@ -72,3 +87,16 @@ class Results:
             "probe_accuracy": self.probe_accuracy,
             "evaluations": {"forward": sum(v.passes for v in self.predictions), "backward": 0},
         }
+
+
+def _named(text: str, labels: Sequence[str]) -> set[str]:
+    """The labels that a text joins, or none. One that has the whole text as its name wins."""
+    spellings = {f"<{each}>": each for each in labels} | {each: each for each in labels}
+    if text in spellings:
+        return {spellings[text]}
+    for spelling, first in spellings.items():
+        head = spelling + JOINT
+        if text.startswith(head) and (others := _named(text.removeprefix(head), labels)):
+            return {first, *others}
+    bare = text.strip() if text != text.strip() else text.replace("<", "").replace(">", "")
+    return _named(bare, labels) if bare != text else set()

@@ -3,6 +3,7 @@
 import importlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ...errors import UserError, needs
 from .predictions import NO_MATCH, Prediction
@@ -34,9 +35,8 @@ class Probe:
     def __init__(self, predictions: Sequence[Prediction]) -> None:
         from sklearn.linear_model import LogisticRegression
 
-        check_probe(
-            prediction.name for prediction in predictions
-        )  # some files may have been unreadable
+        # Again, as some files may have been unreadable.
+        check_probe(prediction.name for prediction in predictions)
         self.weights = [prediction.signed for prediction in predictions if prediction.given]
         self.given = [prediction.given for prediction in predictions if prediction.given]
         # Weights differ by less than 1, for which the usual penalty would be far too strong.
@@ -47,9 +47,10 @@ class Probe:
         """With the likeliest class as its label, unless it fits no concept at all."""
         if prediction.label == NO_MATCH:
             return prediction
-        (chances,) = self.model.predict_proba([prediction.signed])
-        label = str(self.model.classes_[chances.argmax()])
-        return prediction.relabelled(label, float(chances.max()))
+        (probabilities,) = self.model.predict_proba([prediction.signed])
+        label = str(self.model.classes_[probabilities.argmax()])
+        relabelled = prediction.relabelled(label, float(probabilities.max()))
+        return replace(relabelled, leaders=prediction.joined)
 
     def held_out_accuracy(self) -> float | None:
         """By cross-validation on the given classes. None if one of them has a single picture."""
