@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import comfy.sd
 import diffusers
@@ -95,6 +94,7 @@ def diffusers_recipe(
             start = clock()
 
 
+@torch.inference_mode()
 def with_lora(checkpoint: Checkpoint, weights: Weights) -> Checkpoint:
     """As the stock Load LoRA applies a file that holds them."""
     model, clip = comfy.sd.load_lora_for_models(checkpoint.model, checkpoint.clip, weights, 1, 1)

@@ -6,6 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
+import torch
+
+from ..backends.resident import Resident
 from ..formats.files import safe_name
 from ..formats.finished_runs import ResultFolder
 from ..formats.group_reports import read_groups
@@ -19,9 +22,11 @@ from ..kernels.concepts.as_trained import resolution_for
 from ..kernels.concepts.discovery.discover import discover
 from ..kernels.concepts.discovery.settings import HELP, Method, Settings
 from ..kernels.concepts.prompts import parse_words
+from ..kernels.features import Extractor, Loadable
 from ..kernels.grouping import Find
 from ..kernels.pictures import InMemory, Pictures
 from ..kernels.progress import Observer
+from ..networks.extractors.at_hand import extractor_at_hand
 from .finding import add_feature_options, chosen_features, feature_store, group_by_options
 from .model import add_model_options, find_place, load_backend
 from .output import prepare_out
@@ -95,11 +100,20 @@ def run(options: argparse.Namespace) -> None:
             grouper=partial(group_by_options, options, device),
             snapshots=SnapshotFolder(options.out / ".snapshots"),
             results=ResultFolder(options.out / ".results", PrivateStore()),
+            extractors=partial(_extractor, options, device),
+            feature_store=feature_store(options),
             workers=workers,
             observe=observe,
         )
     if workers.rank == 0:
         print(*save_discovery(discovery, name, options.out), sep="\n")
+
+
+def _extractor(
+    options: argparse.Namespace, device: torch.device, name: str
+) -> Loadable[Extractor] | None:
+    hold = partial(Resident, device=device)
+    return extractor_at_hand(name or options.features, hold, options.extractors)
 
 
 def _pictures(options: argparse.Namespace, observe: Observer) -> Pictures:

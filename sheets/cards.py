@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from ..kernels.concepts.as_trained import prompts_for, rival_groups
-from ..kernels.concepts.concept import ConceptSet
+from ..kernels.concepts.concept import Concept, ConceptSet
 from ..kernels.diffusion.backend import Prompt
 from .layout import TILE, tile, whole_tile
 
@@ -38,11 +38,19 @@ def _card(concepts: ConceptSet, index: int, prompt: Prompt) -> Card:
         "role": concept.role,
         "around": [before, after],
         "share": _share(concepts, index) if concepts.pictures else None,
+        "likeness": _likeness(concept),
         "thumbnail": None if concept.thumbnail is None else _url(tile(concept.thumbnail), TILE),
         "pictures": [
             {"name": s.name, "url": _url(whole_tile(s.picture), PICTURE_SIZE)} for s in sources
         ],
     }
+
+
+def _likeness(concept: Concept) -> dict[str, Any] | None:
+    if (likeness := concept.likeness) is None:
+        return None
+    advice = likeness.advice(concept.lora is not None)
+    return {"score": likeness.score, "verdict": likeness.verdict, "advice": advice}
 
 
 def _url(picture: Image.Image, size: int) -> str:

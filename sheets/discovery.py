@@ -6,7 +6,7 @@ import torch
 from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
-from ..kernels.concepts.concept import ConceptSet
+from ..kernels.concepts.concept import Concept, ConceptSet
 from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.pictures import resized
 from .layout import (
@@ -57,7 +57,15 @@ def _concept_row(discovery: Discovery, index: int) -> Image.Image:
     ]
     name, role = f"<{found.names[index]}>", found.concepts[index].role
     label = column([text(name, LABEL_WIDTH, size=18), text(role, size=12)], gap=0)
-    return row([label, *samples, blank(TILE // 8, 1), *pictures])
+    shown = row([label, *samples, blank(TILE // 8, 1), *pictures])
+    return column([shown, *_likeness(found.concepts[index])], gap=2)
+
+
+def _likeness(concept: Concept) -> list[Image.Image]:
+    if (likeness := concept.likeness) is None:
+        return []
+    words = f"{likeness.summary}. {likeness.advice(concept.lora is not None)}"
+    return [row([blank(LABEL_WIDTH, 1), text(words, size=13)])]
 
 
 def _where(found: ConceptSet, number: int, index: int) -> Tensor:

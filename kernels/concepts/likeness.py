@@ -23,7 +23,7 @@ class Likeness:
     extractor: str
 
     def __post_init__(self) -> None:
-        figures = self.score or 0.0, self.to_pictures, self.among_pictures or 0.0
+        figures = self.to_pictures, *(x for x in (self.score, self.among_pictures) if x is not None)
         counts = self.copies, self.samples, self.pictures
         if not (
             all(type(each) in (int, float) and 0 <= each < math.inf for each in figures)

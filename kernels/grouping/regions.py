@@ -27,7 +27,7 @@ def find_regions(maps: Tensor, scenes: Tensor) -> Tensor:
     for scene, own in zip(scenes, patches, strict=True):
         kinds = _kinds(own, _foreground(own, patches))
         shares = resized(kinds.float(), SIZE, SIZE) * _unlike_edges(scene)
-        regions.append(_pieces(_snapped(shares, scene)))
+        regions.append(pieces(_snapped(shares, scene)))
     return torch.stack(regions)
 
 
@@ -94,7 +94,7 @@ def _nearness(points: Tensor, others: Tensor) -> Tensor:
     return torch.cdist(points, others).square_().div_(-2).clamp_(min=least).exp_()
 
 
-def _pieces(labels: Tensor) -> Tensor:
+def pieces(labels: Tensor) -> Tensor:
     """A number for each connected piece of a label, but for crumbs."""
     regions = torch.zeros_like(labels)
     for label in labels[labels > 0].unique():

@@ -24,8 +24,9 @@ from ...kernels.features import Extractor
 from ...kernels.grouping import Find, Groups
 from ...kernels.limits import CONCEPTS
 from ...networks.extractors import load_extractor
+from ...networks.extractors.at_hand import extractor_at_hand
 from ...sheets.discovery import discovery_sheet
-from ..grouping.finding import group_in_host
+from ..grouping.finding import feature_store, group_in_host
 from ..preflight import check_later_nodes
 from ..showing import show_cards, showing_training
 from ..sockets import (
@@ -179,6 +180,10 @@ class DiscoverConcepts(io.ComfyNode):
                 grouper=group_in_host,
                 snapshots=SnapshotFolder(kept_folder("snapshots")),
                 results=ResultFolder(kept_folder("results")),
+                extractors=lambda name: (
+                    features or extractor_at_hand(name, Managed, extractor_roots())
+                ),
+                feature_store=feature_store(),
                 observe=observe,
             )
             show_cards(found := discovery.concepts)

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ...diffusion.backend import Backend
 from ...diffusion.denoiser import Denoiser
-from ...grouping import Groups
+from ...grouping import FeatureStore, Groups
+from ...grouping.features import NO_STORE
 from ...pictures import Pictures
 from ...progress import Observer, Progress, unobserved
 from ...workers import ALONE, Workers
@@ -18,6 +19,7 @@ from .dataset import encode_dataset
 from .initialise import initialise
 from .keeping import Keeper, ResultStore, Snapshots, training_key
 from .loop import TrainingLoop
+from .measuring import AtHand, LikenessMeter
 from .origins import Features, Grouper, group_plainly, origin_of
 from .result import Discovery, concept_set
 from .samples import Previewer, with_samples
@@ -38,21 +40,25 @@ def discover(
     grouper: Grouper = group_plainly,
     snapshots: Snapshots | None = None,
     results: ResultStore | None = None,
+    extractors: AtHand | None = None,
+    feature_store: FeatureStore = NO_STORE,
     workers: Workers = ALONE,
     observe: Observer = unobserved,
 ) -> Discovery:
     """Train a concept for each of the pictures' groups, or train those of `start` further.
 
     `features` is called only if the pictures must be grouped, and after the inputs have passed.
+    Where it is not, likeness is measured with the groups' extractor or one of the `extractors`.
     """
     if start is not None:
         start.check_fits(backend.family, backend.widths)
     origin = origin_of(pictures, names, groups, start, settings, features, grouper)
     keeper = Keeper(training_key(backend, origin, workers), snapshots, results, workers)
+    meter = LikenessMeter(origin, groups, extractors, feature_store, workers)
     if found := keeper.load_result(origin):
-        if found.has_samples_for(settings):
+        if found.has_samples_for(settings) and not meter.would_add_to(found.concepts):
             return found
-        return keeper.finish(with_samples(backend, found, settings, observe))
+        return keeper.finish(with_samples(backend, found, settings, observe, meter))
     denoiser = _checked(backend, settings.seed, observe)
 
     # Group and encode
@@ -71,7 +77,7 @@ def discover(
 
     # Sample
     found = Discovery(concepts, torch.empty(0), trained.losses, denoiser.evaluations)
-    return keeper.finish(with_samples(backend, found, settings, observe))
+    return keeper.finish(with_samples(backend, found, settings, observe, meter))
 
 
 def _checked(backend: Backend, seed: int, observe: Observer) -> Denoiser:

@@ -1,7 +1,7 @@
 """What a discovery gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -41,7 +41,15 @@ class Discovery:
             "evaluations": self.evaluations,
             "cost": cost(self.evaluations),
             "settings": self.concepts.settings,
+            "likeness": [_likeness(concept) for concept in self.concepts.concepts],
         }
+
+
+def _likeness(concept: Concept) -> dict[str, Any] | None:
+    if (likeness := concept.likeness) is None:
+        return None
+    advice = likeness.advice(concept.lora is not None)
+    return asdict(likeness) | {"verdict": likeness.verdict, "advice": advice}
 
 
 def concept_set(

@@ -1,0 +1,116 @@
+"""What the cards say when real photos stand in for a concept's samples. Needs CONCEPT_SAMPLES."""
+
+import argparse
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import combinations, permutations
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.functional import gaussian_blur, to_pil_image
+
+from ..backends.resident import Resident
+from ..kernels.concepts.analysis.likeness import closeness, count_copies
+from ..kernels.concepts.concept import Source
+from ..kernels.concepts.likeness import LOW
+from ..kernels.grouping.features import NO_STORE, Describer
+from ..kernels.grouping.wholes import KINDS, points_of
+from ..kernels.pictures import InMemory
+from ..kernels.rng import generator_for
+from ..networks.extractors import DEFAULT, load_extractor
+from ._photos import as_tensor, filtered, photos
+
+# DreamBooth's subjects by kind, and filters. The constants were set on the others.
+KINDS_OF_SUBJECT = (
+    "dog5 dog6 dog7 dog8",
+    "cat cat2",
+    "colorful_sneaker shiny_sneaker fancy_boot",
+    "bear_plushie grey_sloth_plushie wolf_plushie",
+    *("berry_bowl", "clock", "pink_sunglasses", "poop_emoji", "rc_car", "red_cartoon"),
+)
+KIND = {name: kind for kind in KINDS_OF_SUBJECT for name in kind.split()}
+LOOKS = ("grain", "monochrome", "sunset", "mosaic", "canvas")
+SAMPLES, PICTURES = 3, 5
+
+Score = tuple[str, float | None]  # after what stood in for the samples
+
+
+def recompressed(photo: Tensor) -> Tensor:
+    to_pil_image(photo).save(file := io.BytesIO(), "JPEG", quality=20)
+    return as_tensor(Image.open(file))
+
+
+COPIES: dict[str, Callable[[Tensor], Tensor]] = {
+    "recompressed": recompressed,
+    "shifted by 5%": lambda photo: photo[:, 11:, 11:],
+    "mirrored": lambda photo: photo.flip(2),
+    "blurred": lambda photo: gaussian_blur(photo, 13, 2.0),
+    "with 15% more contrast": lambda photo: (1.15 * photo - 0.075).clamp(0, 1),
+}
+
+
+def subject_scores(describer: Describer, subjects: dict[str, Tensor]) -> Iterator[Score]:
+    def described(pictures: Tensor) -> Tensor:
+        return points_of(describer.describe(InMemory(list(pictures)), ["subject"]), "subject")
+
+    points = {name: described(own) for name, own in subjects.items()}
+    blank = (describer.blank(["subject"]) or {}).get("subject")
+    for own in points.values():
+        for pair in combinations(range(len(own)), 2):
+            new = torch.isin(torch.arange(len(own)), torch.tensor(pair))
+            yield "Other photos of the subject", closeness(own[new], own[~new], blank)[0]
+        yield "One picture: other photos of it", closeness(own[1:][:SAMPLES], own[:1], blank)[0]
+    for name, other in permutations(points, 2):
+        drawn, own = points[other][:SAMPLES], points[name]
+        if KIND[name] == KIND[other]:
+            yield "Another subject of its kind", closeness(drawn, own, blank)[0]
+            yield "One picture: another of its kind", closeness(drawn, own[:1], blank)[0]
+        else:
+            yield "Another kind of subject", closeness(drawn, own, blank)[0]
+
+
+def look_scores(describer: Describer) -> Iterator[Score]:
+    pool, entries = torch.cat([own[2:] for own in photos("imagenette").values()]), {}
+    for name in LOOKS:
+        order = torch.randperm(len(pool), generator=generator_for("looks", name))
+        pictures = [filtered(each, name) for each in pool[order[: SAMPLES + PICTURES]]]
+        entries[name] = describer.describe(InMemory(pictures), KINDS["look"])
+    for name, own in entries.items():
+        for turn in range(len(own)):
+            for other, theirs in entries.items():
+                drawn, known = (2 * theirs)[turn:][:SAMPLES], (2 * own)[turn + SAMPLES :][:PICTURES]
+                points = points_of(drawn + known, "look").split([SAMPLES, PICTURES])
+                what = "Other photos in the look" if name == other else "Photos in another look"
+                yield what, closeness(*points, None)[0]
+
+
+def copies(subjects: dict[str, Tensor]) -> Iterator[tuple[str, int]]:
+    for own in subjects.values():
+        sources = [Source.of("", each) for each in own]
+        for n, photo in enumerate(own):
+            yield "Another photo of it", count_copies([photo], sources[:n] + sources[n + 1 :])
+            for name, change in COPIES.items():
+                yield f"A picture, {name}", count_copies([change(photo)], sources)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--features", default=DEFAULT)
+    describer = Describer(Resident(load_extractor(parser.parse_args().features)), NO_STORE, False)
+    subjects = {name: own for name, own in photos("dreambooth").items() if name in KIND}
+    scores, counts = defaultdict(list), defaultdict(list)
+    for what, score in (*subject_scores(describer, subjects), *look_scores(describer)):
+        if score is not None:
+            scores[what].append(score)
+    print("| As samples | Trials | Median | Called low |\n|---|---:|---:|---:|")
+    for what, own in scores.items():
+        found = torch.tensor(own)
+        low = (found.round(decimals=2) < LOW).float().mean()
+        print(f"| {what} | {len(found)} | {found.median():.0%} | {low:.0%} |")
+    for what, count in copies(subjects):
+        counts[what].append(count)
+    print("\n| As a sample | Called a copy |\n|---|---:|")
+    for what, each in counts.items():
+        print(f"| {what} | {sum(each)} of {len(each)} |")
