@@ -24,6 +24,16 @@ function nameField(card, rename) {
   return field;
 }
 
+function likenessBadge({ score, verdict, advice }) {
+  const figure = score === null ? "?" : `${Math.round(score * 100)}%`;
+  const meaning = `Likeness ${figure}. At 100% its samples are as near to its pictures as those are to each other.`;
+  return element(
+    "span",
+    { className: `cd-likeness cd-likeness-${verdict}`, title: `${meaning} ${advice}`.trim() },
+    { copies: "copies", low: `low: ${figure}` }[verdict] ?? `${figure} alike`,
+  );
+}
+
 /** `actions` are rename, copy and add. Without them the card is only for looking at. */
 export function cardElement(card, actions, showRole) {
   const percent = card.share !== null && `${Math.round(card.share * 100)}%`;
@@ -38,6 +48,7 @@ export function cardElement(card, actions, showRole) {
       card.thumbnail ? picture(card.thumbnail, `A generated sample of ${card.name}`) : "no sample",
       showRole && element("span", { className: "cd-role" }, card.role),
       note && element("span", { className: "cd-merged", title: note }, note),
+      card.likeness && likenessBadge(card.likeness),
       percent && element("span", { className: "cd-share", title: "Its share of the set" }, percent),
     ),
     nameField(card, actions?.rename),
