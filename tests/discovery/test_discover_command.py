@@ -14,6 +14,8 @@ import comfy.sd
 import pytest
 import torch
 from outcomes import assert_same
+from PIL import Image
+from privacy import assert_nothing_private
 from safetensors.torch import save_file
 
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
@@ -25,10 +27,12 @@ from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.host import PACK
 from concept_discovery.demo.to_diffusers import save_layout, to_diffusers
 from concept_discovery.formats.library import load_concepts
+from concept_discovery.formats.private_store import PrivateStore
 from concept_discovery.kernels.concepts.discovery.trainer import Trainer
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.workers import Workers
 from concept_discovery.nodes.discovery import LoadConcepts
+from concept_discovery.sheets.layout import whole_tile
 
 SHORT = "--num-concepts 2 --steps 3 --samples 0 --features pixels --precision fp32"
 LOCAL_CPU = {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -83,6 +87,26 @@ def test_the_commands_result_is_the_nodes_and_loads_there(alone, checkpoint, run
     (loaded,) = LoadConcepts.execute(alone.name).args
     in_host = run(ComfyBackend(*checkpoint, 64), pictures[:3], num_concepts=2, steps=3)
     assert_same(loaded, in_host.concepts, tolerance=5e-4)
+
+
+def test_what_it_writes_can_be_shared_and_its_whole_sheet_is_private(folder, tmp_path, capsys):
+    shutil.copytree(folder / "photos", photos := tmp_path / "photos")
+    for path in list(photos.iterdir()):
+        path.with_suffix(".txt").write_text("Anna at the lake")
+    command = arguments(folder, out := tmp_path / "out")
+    assert main([command[0], str(photos), *command[2:]]) == 0
+    *_, sheet, report = map(Path, capsys.readouterr().out.splitlines())
+    found = load_concepts(out / "photos")
+    assert_nothing_private(out, found, ["Anna", str(tmp_path)])
+    assert json.loads(report.read_bytes())["pictures"] == ["01.png", "02.png", "03.png"]
+    assert sheet.is_relative_to(PrivateStore().folder)
+
+    def has_a_picture(path):
+        row = whole_tile(found.pictures[0].picture).crop((0, 64, 128, 65))
+        with Image.open(path) as image:
+            return row.tobytes() in image.tobytes()
+
+    assert has_a_picture(sheet) and not has_a_picture(out / "photos" / "sheet.png")
 
 
 def test_it_trains_on_the_groups_of_a_corrected_report(folder, tmp_path, capsys):
