@@ -5,8 +5,9 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,14 +17,16 @@ from ..kernels.diffusion.backend import (
     CheckedGradient,
     Conditioning,
     Family,
+    LoraTraining,
     Prompt,
     Sampling,
     Vectors,
     loras_in,
+    plain_text,
 )
 from ..kernels.errors import UserError
 from .checking import Removal, checked_gradient
-from .lora_hooks import Layers, LoraHooks
+from .lora_hooks import Layers, LoraHooks, weight_shape
 from .memory import FIRST_SIDE, Plan, empty_cache, is_out_of_memory
 from .patching import name_of, recomputed, replaced, wrapped_forward
 from .planning import PROMPTS_AT_ONCE, Planner
@@ -33,10 +36,6 @@ T = TypeVar("T")
 
 DISTILLED = Sampling(steps=4, cfg=1.0)
 TRAINED_MULTIPLE = 64  # pixels; the UNets were trained on such sides, which they halve evenly
-PROMPT_TOO_LONG = (
-    "A prompt template and its concept must fit in 75 tokens. "
-    "Use a shorter template, or a concept of fewer vectors."
-)
 SUPPORTED = "Use an SD1.x, SD2.x or SDXL text-to-image checkpoint."
 TRAINABLE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -80,6 +79,9 @@ class StableDiffusion(ABC):
     def _predict_noise(
         self, noisy: Tensor, sigma: Tensor, text: Mapping[str, Tensor], sizes: Tensor | None
     ) -> Tensor: ...
+
+    @abstractmethod
+    def fits(self, prompt: Prompt) -> bool: ...
 
     @abstractmethod
     def available_memory(self) -> int:
@@ -126,6 +128,10 @@ class StableDiffusion(ABC):
     def passes_at_once(self) -> int:
         return self.plan.passes
 
+    @property
+    def lora_device(self) -> torch.device:
+        return CPU if self.plan.loras_on_cpu else self.device
+
     @cached_property
     def planners(self) -> Mapping[bool, Planner]:
         return {gradients: Planner(self, gradients) for gradients in (False, True)}
@@ -143,11 +149,12 @@ class StableDiffusion(ABC):
             raise planner.refusal(available)
 
     @contextmanager
-    def loaded(self, gradients: bool) -> Iterator[None]:
+    def loaded(self, gradients: bool, training: LoraTraining | None = None) -> Iterator[None]:
         self.check_memory(gradients)
-        planner, available = self.planners[gradients], self.available_memory()
-        streamed = self.streams and not gradients
-        for text_on_cpu in [False] if streamed else sorted({self.plan.text_on_cpu, True}):
+        planner = Planner(self, gradients, training) if training else self.planners[gradients]
+        available, streamed = self.available_memory(), self.streams and not gradients
+        places = sorted({self.plan.text_on_cpu, True}) if planner.text else [True]
+        for text_on_cpu in [False] if streamed else places:
             if planner.room(available, text_on_cpu) <= 0:
                 continue
             with self.loaded_as(gradients, Plan(1, text_on_cpu=text_on_cpu)):
@@ -156,6 +163,8 @@ class StableDiffusion(ABC):
                     self.plan = plan
                     self.make_room(planner.working_memory(plan))
                     yield
+                    if not planner.text:  # they left the device by choice, and may come back
+                        self.plan = replace(self.plan, text_on_cpu=False)
                     return
         if not streamed:
             raise planner.refusal(available)
@@ -246,15 +255,55 @@ class StableDiffusion(ABC):
             key: float(table.cpu().float().norm(dim=1).median()) for key, table in tables.items()
         }
 
+    def lora_targets(self) -> Mapping[str, tuple[int, ...]]:
+        """The linear layers of the transformer blocks, less the cross-attention.
+
+        That stays as it is, so that the rest of a prompt keeps its meaning.
+        """
+        chosen = {
+            layer
+            for block in _of_kind(self.denoiser, self.denoiser_blocks)
+            for part in ("attn1", "ff")
+            for layer in _of_kind(getattr(block, part, nn.Identity()), (nn.Linear,))
+        }
+        first_names = {layer: name for name, layer in reversed(dict(self._loras.layers()).items())}
+        return dict(sorted((first_names[layer], weight_shape(layer)) for layer in chosen))
+
+    def row_norms(self, layer: str) -> Tensor:
+        if layer not in self._row_norms:
+            weight = cast(Tensor, self._loras.layers()[layer].weight).detach()
+            self._row_norms[layer] = weight.flatten(1).float().norm(dim=1)[:, None].to(self.device)
+        return self._row_norms[layer]
+
+    @cached_property
+    def _row_norms(self) -> dict[str, Tensor]:
+        return {}
+
+    @torch.no_grad()
+    def remember(self, prompts: Sequence[Prompt]) -> None:
+        texts = sorted({text for text in map(plain_text, prompts) if text is not None})
+        for start in range(0, len(texts), PROMPTS_AT_ONCE):
+            some = texts[start : start + PROMPTS_AT_ONCE]
+            encoded = self._encode_prompts([[text] for text in some])
+            for row, text in enumerate(some):
+                self._remembered[text] = {k: v[row, None].cpu() for k, v in encoded.items()}
+
+    @cached_property
+    def _remembered(self) -> dict[str | None, Mapping[str, Tensor]]:
+        return {}
+
     def encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
         starts = range(0, len(prompts), PROMPTS_AT_ONCE)
         chunks = [prompts[start : start + PROMPTS_AT_ONCE] for start in starts]
 
         def encode(chunk: Sequence[Prompt]) -> Mapping[str, Tensor]:
-            with self._loras.applying(list(map(loras_in, chunk))):
+            loras = [[lora for lora in loras_in(each) if lora.adapts_text] for each in chunk]
+            with self._loras.applying(loras):
                 return self._encode_prompts(chunk)
 
-        if len(chunks) > 1 and torch.is_grad_enabled():
+        if (texts := list(map(plain_text, prompts))) and self._remembered.keys() >= set(texts):
+            parts = [self._remembered[text] for text in texts]
+        elif len(chunks) > 1 and torch.is_grad_enabled():
             parts = [checkpoint(encode, chunk, use_reentrant=False) for chunk in chunks]
         else:
             parts = [encode(chunk) for chunk in chunks]

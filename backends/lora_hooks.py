@@ -32,8 +32,8 @@ class LoraBatch:
         """`y = layer(x)`, with each row's `up @ down @ x` added in one batched product."""
         down, up = self._stacked(layer, x)
         if isinstance(layer, nn.Conv2d):
-            window: Any = layer.stride, layer.padding, layer.dilation
-            low = F.conv2d(x.flatten(0, 1)[None], down.flatten(0, 1), None, *window, len(x))
+            window = {name: getattr(layer, name) for name in ("stride", "padding", "dilation")}
+            low = F.conv2d(x.flatten(0, 1)[None], down.flatten(0, 1), groups=len(x), **window)
             return y + (up @ low.view(*down.shape[:2], -1)).view_as(y).to(y.dtype)
         low = x.reshape(len(x), -1, x.shape[-1]) @ down.mT
         flat = y.reshape(len(y), -1, y.shape[-1])
@@ -57,13 +57,13 @@ class LoraHooks(ExitStack):
 
     def __init__(self, layers: Callable[[], Layers]) -> None:
         super().__init__()
-        self._layers, self.batch = cache(layers), LoraBatch(layers)
+        self.layers, self.batch = cache(layers), LoraBatch(layers)
         self._hooked: set[nn.Module] = set()
         self.callback(self._hooked.clear)
 
     @contextmanager
     def applying(self, rows: Sequence[Sequence[Lora]]) -> Iterator[None]:
-        batch = LoraBatch(self._layers, rows)
+        batch = LoraBatch(self.layers, rows)
         for layer in batch.layers.keys() - self._hooked:
             self.enter_context(layer.register_forward_hook(self._hook, prepend=True))
             self._hooked.add(layer)

@@ -24,6 +24,7 @@ class Plan:
     passes: int
     checkpointing: bool = False  # recompute each block's activations for its backward pass
     text_on_cpu: bool = False
+    loras_on_cpu: bool = False  # in training; each visits the device for its own micro-batch
 
     def smaller(self) -> "Plan | None":
         """What to try after running out of memory."""

@@ -1,5 +1,6 @@
 """A trainer on made-up latents, for measuring single steps."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from ..kernels.concepts.concept import Concept
 from ..kernels.concepts.discovery.dataset import Dataset, Example
 from ..kernels.concepts.discovery.initialise import even_weights
+from ..kernels.concepts.discovery.parameters import new_lora
 from ..kernels.concepts.discovery.settings import Settings
 from ..kernels.concepts.discovery.trainer import Trainer
 from ..kernels.diffusion.backend import Backend, Vectors
@@ -40,4 +42,9 @@ def random_trainer(backend: Backend, concepts: int, vectors: int = 1, **changes:
     bucket, everywhere = Bucket(square, square), torch.ones(1, side, side)
     views = [[Example(Latent(each, bucket), each[:3], everywhere)] for each in latents]
     dataset = Dataset(views, torch.arange(len(views)), weights > 0, weights < 0)
+    if settings.learn in ("lora", "both"):
+        lora, kept = new_lora(backend, generator_for("lora")), settings.learn == "both"
+        named = [
+            replace(c, vectors=c.vectors if kept else {}, lora=lora, trigger="bag") for c in named
+        ]
     return Trainer(Denoiser(backend), dataset, named, weights, settings)

@@ -39,8 +39,8 @@ def measure(backend: Backend) -> dict[str, Tensor]:
         batch = trainer.draw(trainer.recipe, "agreement")
         loss = trainer.set_gradients(batch)
         with torch.no_grad():
-            text, *_ = backend.encode_prompts(batch.prompts(trainer.parameters)).values()
-        gradient = torch.cat([vectors.grad for vectors in trainer.learned], dim=1)
+            text, *_ = backend.encode_prompts(batch.prompts(trainer.concepts())).values()
+        gradient = torch.cat(trainer.gradients(), dim=1)
     return {"text": text.cpu(), "loss": torch.tensor(loss).exp(), "gradient": gradient.cpu()}
 
 

@@ -22,7 +22,7 @@ def gradient(checkpoint: Checkpoint, resolution: int, scale: float | None = None
         if scale is not None:
             trainer.loss_scale.fill_(scale)
         trainer.set_gradients(trainer.draw(trainer.recipe)[torch.tensor([0])])
-    return trainer.learned[0].grad
+    return trainer.gradients()[0]
 
 
 def comparisons(half: Checkpoint, resolution: int) -> Iterator[str]:

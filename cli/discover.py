@@ -20,7 +20,7 @@ from ..formats.private_store import PrivateStore
 from ..formats.snapshots import SnapshotFolder
 from ..kernels.concepts.as_trained import resolution_for
 from ..kernels.concepts.discovery.discover import discover
-from ..kernels.concepts.discovery.settings import HELP, Method, Settings
+from ..kernels.concepts.discovery.settings import HELP, Learn, Method, Settings
 from ..kernels.concepts.prompts import parse_words
 from ..kernels.features import Extractor, Loadable
 from ..kernels.grouping import Find
@@ -36,6 +36,7 @@ from .saving import save_discovery
 SPECIAL_OPTIONS: dict[str, dict[str, Any]] = {
     "find": {"choices": get_args(Find)},
     "method": {"choices": get_args(Method)},
+    "learn": {"choices": get_args(Learn)},
     "flips": {"action": "store_true"},
     "sum_to_one": {"action": "store_true"},
     "ignore_colour": {"action": "store_true"},
@@ -121,4 +122,5 @@ def _pictures(options: argparse.Namespace, observe: Observer) -> Pictures:
     if options.max_size is None:
         return files
     size = max(options.max_size, options.resolution, 1)
-    return InMemory(read_pictures(files.paths, size), files.names)
+    masks = files.masks(range(len(files)))
+    return InMemory(read_pictures(files.paths, size), files.names, files.captions, masks)

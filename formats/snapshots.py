@@ -8,7 +8,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from ..kernels.concepts.discovery.trainer import State
+from ..kernels.concepts.discovery.parameters import State
 from .stores import Store
 
 MOST_BYTES, ABANDONED_AFTER = 2**30, timedelta(days=30)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import Protocol, TypeVar
 
 import torch
@@ -77,6 +78,12 @@ class InMemory(Pictures):
 
     def mask_digests(self) -> Sequence[str]:
         return ["" if mask is None else digest(mask) for mask in self._masks]
+
+
+def with_captions(pictures: Pictures, captions: Sequence[str]) -> Pictures:
+    captioned = copy(pictures)
+    captioned.captions = list(map(tidy_caption, _one_each(len(pictures), captions, "captions", "")))
+    return captioned
 
 
 def size_of(picture: Tensor) -> tuple[int, int]:

@@ -103,8 +103,9 @@ def force_plan(monkeypatch):
     from concept_discovery.backends.base import StableDiffusion
 
     def force(plan):
-        monkeypatch.setattr(
-            StableDiffusion, "loaded", lambda self, gradients: self.loaded_as(gradients, plan)
-        )
+        def loaded(self, gradients, training=None):
+            return self.loaded_as(gradients, plan)
+
+        monkeypatch.setattr(StableDiffusion, "loaded", loaded)
 
     return force

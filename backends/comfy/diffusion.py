@@ -16,11 +16,10 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
 
-from ...kernels.diffusion.backend import Family, Prompt
+from ...kernels.diffusion.backend import PROMPT_TOO_LONG, Family, Prompt
 from ...kernels.errors import UserError
 from ..base import (
     DISTILLED,
-    PROMPT_TOO_LONG,
     SUPPORTED,
     StableDiffusion,
     checked_resolution,
@@ -107,6 +106,10 @@ class ComfyBackend(StableDiffusion):
             text = {**text, "y": torch.cat([text["y"], told], dim=1)}
         denoised = self.model.model.apply_model(noisy, sigma, transformer_options=options, **text)
         return (noisy - denoised) / sigma.view(-1, 1, 1, 1)
+
+    def fits(self, prompt: Prompt) -> bool:
+        tokens = tokenize(self.clip, prompt, disable_weights=True)
+        return all(len(sections) == 1 for sections in tokens.values())
 
     def available_memory(self) -> int:
         if self.device.type == "cpu":

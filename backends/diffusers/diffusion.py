@@ -12,11 +12,10 @@ from diffusers.models.resnet import ResnetBlock2D
 from torch import Tensor, nn
 from transformers.models.clip.modeling_clip import CLIPEncoderLayer
 
-from ...kernels.diffusion.backend import Prompt
+from ...kernels.diffusion.backend import PROMPT_TOO_LONG, Prompt
 from ...kernels.errors import UserError
 from ..base import (
     DISTILLED,
-    PROMPT_TOO_LONG,
     SUPPORTED,
     StableDiffusion,
     checked_resolution,
@@ -122,6 +121,11 @@ class DiffusersBackend(StableDiffusion):
         return (
             output if self.prediction == "epsilon" else shrink * (output + sigma * shrink * noisy)
         )
+
+    def fits(self, prompt: Prompt) -> bool:
+        tokenizer = self.pipeline.tokenizer
+        ids = tokenizer(with_slots(prompt)[0], verbose=False).input_ids
+        return len(ids) <= tokenizer.model_max_length
 
     def available_memory(self) -> int:
         if self.device.type in ("cpu", "mps"):

@@ -46,7 +46,7 @@ class Concept:
     resolution: int = 0  # and the size that it was trained at
     name_is_suggested: bool = False  # by a model, so that a better suggestion may replace it
     lora: Lora | None = None
-    trigger: str = ""  # the words that stand for it in a prompt, if it has no vectors
+    trigger: str = ""  # the words that it started from, which stand for it if it has no vectors
     likeness: Likeness | None = None  # of its samples, when it was trained
 
     @property
@@ -58,7 +58,8 @@ class Concept:
     def identity(self) -> str:
         """The same under any name and in any set or file, since only what was learned counts."""
         vectors = {key: rows.float() for key, rows in self.vectors.items()}
-        return digest(vectors, *([self.lora.identity] if self.lora else []))[:IDENTITY_LENGTH]
+        learned = [vectors or self.trigger, *([self.lora.identity] if self.lora else [])]
+        return digest(*learned)[:IDENTITY_LENGTH]
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,10 @@ Family = Literal["SD1", "SD2", "SDXL"]
 Vectors = Mapping[str, Tensor]  # one [n, D] tensor for each text encoder
 Prompt = Sequence[str | Vectors | Lora]  # text with token vectors in it, and LoRAs for all of it
 
+PROMPT_TOO_LONG = (
+    "A prompt template and its concept must fit in 75 tokens. "
+    "Use a shorter template, or a concept of fewer vectors."
+)
 ENCODERS: Mapping[Family, tuple[str, ...]] = {"SD1": ("l",), "SD2": ("h",), "SDXL": ("l", "g")}
 
 
@@ -36,10 +40,25 @@ def loras_in(prompt: Prompt) -> list[Lora]:
     return list(dict.fromkeys(part for part in prompt if isinstance(part, Lora)))
 
 
+def plain_text(prompt: Prompt) -> str | None:
+    """Its text, if the text encoders see nothing else: no vectors, and no LoRA of theirs."""
+    if all(isinstance(p, str) or (isinstance(p, Lora) and not p.adapts_text) for p in prompt):
+        return "".join(part for part in prompt if isinstance(part, str))
+    return None
+
+
 @dataclass(frozen=True)
 class Sampling:
     steps: int
     cfg: float  # classifier-free guidance, of which 1 is none
+
+
+@dataclass(frozen=True)
+class LoraTraining:
+    """What training needs memory for, beside passes of the bare model."""
+
+    loras: Sequence[Lora]
+    text: bool  # without it the text encoders leave the device, and prompts should be remembered
 
 
 @dataclass(frozen=True)
@@ -80,6 +99,10 @@ class Backend(Protocol):
     def passes_at_once(self) -> int:
         """How many denoiser passes fit in memory together."""
 
+    @property
+    def lora_device(self) -> torch.device:
+        """Where the LoRAs in training are kept with their optimisers."""
+
     def encode_pictures(self, pictures: Tensor) -> Tensor:
         """[B, 3, H, W] in [0, 1] to latents on the CPU. Not for use inside `loaded`."""
 
@@ -89,7 +112,9 @@ class Backend(Protocol):
     def check_memory(self, gradients: bool) -> None:
         """Without loading them, refuse weights that cannot fit or cannot do the work."""
 
-    def loaded(self, gradients: bool) -> AbstractContextManager[None]:
+    def loaded(
+        self, gradients: bool, training: LoraTraining | None = None
+    ) -> AbstractContextManager[None]:
         """Hold the denoiser and the text encoders ready for the methods below.
 
         The first time, it measures what a pass takes, and refuses a resolution that cannot fit.
@@ -109,6 +134,18 @@ class Backend(Protocol):
 
     def token_norms(self) -> Mapping[str, float]:
         """The median length of each text encoder's token vectors."""
+
+    def lora_targets(self) -> Mapping[str, tuple[int, ...]]:
+        """The layers that a new LoRA adapts, with the shapes of their weights."""
+
+    def row_norms(self, layer: str) -> Tensor:
+        """[outputs, 1], of a layer's weight with its patches. Use it inside `loaded`."""
+
+    def fits(self, prompt: Prompt) -> bool:
+        """Whether the text encoders take one so long."""
+
+    def remember(self, prompts: Sequence[Prompt]) -> None:
+        """Encode those that are only text now, so that `encode_prompts` need not."""
 
     def encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
         """Gradients reach the vectors in the prompts. Their LoRAs go with them."""

@@ -22,6 +22,15 @@ class Lora:
     layers: Mapping[str, Factors]  # by their names in a kohya file: lora_unet_..., lora_te_...
 
     @cached_property
+    def adapts_text(self) -> bool:
+        return any(name.startswith("lora_te") for name in self.layers)
+
+    @property
+    def size(self) -> int:
+        """The number of its values."""
+        return sum(each.numel() for own in self.layers.values() for each in own)
+
+    @cached_property
     def identity(self) -> str:
         """The same in any precision that holds its values."""
         return digest(

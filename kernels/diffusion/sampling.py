@@ -26,7 +26,7 @@ def sample(
     A prompt's LoRAs act on its unconditional pass too, as they do in a model that has loaded them.
     """
     backend, steps, guided = denoiser.backend, sampling.steps, sampling.cfg != 1
-    empty = [["", *loras_in(prompt)] for prompt in prompts] if guided else []
+    empty: list[Prompt] = [["", *loras_in(prompt)] for prompt in prompts] if guided else []
     conditioning = backend.encode_prompts([*prompts, *empty])
     rows = torch.arange(len(prompts) + len(empty)).repeat_interleave(len(noise))
     # Pure noise stands only for the model's greatest sigma, which with zero terminal SNR is huge.

@@ -17,7 +17,7 @@ from ...formats.snapshots import SnapshotFolder
 from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.concept import ConceptSet, numbered_name
 from ...kernels.concepts.discovery.discover import discover
-from ...kernels.concepts.discovery.settings import HELP, MOST, Method, Settings
+from ...kernels.concepts.discovery.settings import HELP, MOST, Learn, Method, Settings
 from ...kernels.concepts.masks import unstretched
 from ...kernels.concepts.prompts import parse_templates, parse_words
 from ...kernels.features import Extractor
@@ -66,7 +66,8 @@ class DiscoverConcepts(io.ComfyNode):
             node_id="DiscoverConcepts",
             display_name="Discover Concepts",
             category=CATEGORY,
-            description="Finds the concepts in unlabelled pictures, and trains their embeddings.",
+            description="Finds the concepts in unlabelled pictures, and trains an embedding or a "
+            "LoRA for each.",
             is_input_list=True,
             inputs=[
                 *checkpoint_inputs("SD1.x, SD2.x or SDXL, with any LoRAs applied."),
@@ -130,6 +131,15 @@ class DiscoverConcepts(io.ComfyNode):
                     "the place of images, features, num_concepts, find, looks and ignore_colour.",
                 ),
                 _setting(io.Boolean, "ignore_colour", optional=True),
+                _setting(io.Combo, "learn", options=list(get_args(Learn)), optional=True),
+                io.String.Input(
+                    "captions",
+                    optional=True,
+                    force_input=True,
+                    tooltip="One for each picture, from Load Image Folder or a captioning node. "
+                    "What a caption names stays out of the concept. With `groups`, they take the "
+                    "place of the groups' own.",
+                ),
             ],
             outputs=[
                 Concepts.Output(
@@ -148,7 +158,7 @@ class DiscoverConcepts(io.ComfyNode):
         )
 
     @classmethod
-    @whole_lists("images", "names")
+    @whole_lists("images", "names", "captions")
     def execute(
         cls,
         model: Any,
@@ -160,6 +170,7 @@ class DiscoverConcepts(io.ComfyNode):
         features: Managed[Extractor] | None = None,
         concepts: ConceptSet | None = None,
         names: list[str] | None = None,
+        captions: list[str] | None = None,
         templates: str = "",
         words: str = "",
         **settings: Any,
@@ -176,6 +187,7 @@ class DiscoverConcepts(io.ComfyNode):
                 features=lambda: features or Managed(load_extractor(roots=extractor_roots())),
                 groups=groups,
                 names=names,
+                captions=captions,
                 start=concepts,
                 grouper=group_in_host,
                 snapshots=SnapshotFolder(kept_folder("snapshots")),

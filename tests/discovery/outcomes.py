@@ -15,6 +15,8 @@ def assert_same(first, second, tolerance=0):
     """Of two concept sets."""
     vectors = [[dict(concept.vectors) for concept in each.concepts] for each in (first, second)]
     torch.testing.assert_close(*vectors, atol=tolerance, rtol=0)
+    loras = [[dict(c.lora.layers) for c in each.concepts if c.lora] for each in (first, second)]
+    torch.testing.assert_close(*loras, atol=tolerance, rtol=0)
     torch.testing.assert_close(first.weights, second.weights, atol=100 * tolerance, rtol=0)
 
 

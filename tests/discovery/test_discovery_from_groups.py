@@ -213,7 +213,7 @@ def test_all_but_the_steps_costs_under_3000_passes_and_all_of_it_is_counted(
     assert groups.members.sum(0).tolist() == [20] * 5
     groups = replace(groups, groups=[replace(each, suggestions=WORDS) for each in groups.groups])
     monkeypatch.setattr(Trainer, "step", lambda trainer: trainer.steps.add_(1))
-    monkeypatch.setattr(loop, "has_converged", lambda _: False)
+    monkeypatch.setattr(loop, "has_converged", lambda _: torch.tensor(False))
     backend, rows = ComfyBackend(*demo), []
     for gradients in (True, False):
         with backend.loaded(gradients):  # it measures its memory once, on made-up inputs

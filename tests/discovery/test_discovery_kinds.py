@@ -30,7 +30,7 @@ def test_a_subject_and_a_look_are_trained_at_full_weight_and_reported_as_halves(
 def test_looks_are_trained_in_style_prompts(run):
     with patch.object(Trainer, "set_gradients", autospec=True) as step:
         assert run(find="looks").report["roles"] == ["look", "look"]
-    templates = [each for call in step.call_args_list for each in call.args[1].templates]
+    templates = [each for call in step.call_args_list for _, each in call.args[1].templates]
     assert templates
     assert all(template.endswith("in the style of {}") for template in templates)
 

@@ -10,7 +10,8 @@ from scipy.optimize import minimize
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.benchmarks._steps import random_trainer
 from concept_discovery.kernels.concepts.discovery.loop import has_converged
-from concept_discovery.kernels.concepts.discovery.trainer import Trainer, onto_simplex
+from concept_discovery.kernels.concepts.discovery.parameters import onto_simplex
+from concept_discovery.kernels.concepts.discovery.trainer import Trainer
 from concept_discovery.kernels.concepts.editing import merge
 from concept_discovery.kernels.concepts.sequential_test import solve_weights
 from concept_discovery.kernels.concepts.weights import grams_of
@@ -40,8 +41,9 @@ def on_simplex(objective, size):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_gradients_match_finite_differences(backend, recipe):
     trainer = random_trainer(backend, concepts=2, **recipe)
-    for concept, word in zip(trainer.parameters, ("bag", "red"), strict=True):
-        concept["l"].data.lerp_(backend.word_vectors(word)["l"], 0.7)  # where the loss is steep
+    for learner, word in zip(trainer.learners, ("bag", "red"), strict=True):
+        vectors = learner.vectors["l"].value.data
+        vectors.lerp_(backend.word_vectors(word)["l"], 0.7)  # where the loss is steep
     batch = trainer.draw(trainer.recipe, "test")
     trainer.set_gradients(batch)
     for tensor, gradient in [(p.data, p.grad.clone()) for p in trainer.learned]:
@@ -71,7 +73,7 @@ def test_the_loss_is_equation_11_with_every_score_computed(backend, recipe, pair
 
     unconditional = score("")
     composed = unconditional.clone()
-    for k, prompt in enumerate(batch.prompts(trainer.parameters)[:3]):
+    for k, prompt in enumerate(batch.prompts(trainer.concepts())[:3]):
         composed += trainer.weights.data[batch.rows, k].view(-1, 1, 1, 1) * (
             score(prompt) - unconditional
         )
@@ -88,13 +90,19 @@ def test_a_picture_costs_one_pass_where_the_paper_takes_k_plus_one(backend, reci
     assert sum(rows) == passes * len(trainer.draw(trainer.recipe)) == trainer.denoiser.backward
 
 
-def test_merged_concepts_are_each_trained_further_in_their_own_templates(run, monkeypatch):
+def test_merged_concepts_are_each_trained_further_in_their_own_templates(
+    run, pictures, monkeypatch
+):
     templates, trained = ("a drawing of {}", "a statue of {}"), set()
-    merged = merge(*(run(num_concepts=1, steps=1, templates=(t,)).concepts for t in templates))
+    sets = (
+        run(pictures=own, num_concepts=1, steps=1, templates=(template,)).concepts
+        for own, template in zip((pictures[:3], pictures[3:]), templates, strict=True)
+    )
+    merged = merge(*sets)
     step = Trainer.set_gradients
 
     def watched(trainer, batch):
-        trained.add(tuple(batch.templates))
+        trained.add(tuple(template for _, template in batch.templates))
         return step(trainer, batch)
 
     monkeypatch.setattr(Trainer, "set_gradients", watched)
@@ -108,7 +116,7 @@ def test_the_gram_matrix_gives_the_loss_of_any_weights_that_sum_to_one(backend):
     latent = trainer.dataset.views[0][0].latent
     weights, prompts = torch.tensor([0.2, 0.7, 0.1]), torch.arange(3)
     with torch.no_grad():
-        text = backend.encode_prompts([("a ", concept) for concept in trainer.ema])
+        text = backend.encode_prompts([("a ", each.vectors) for each in trainer.concepts()])
         noised = add_noise(backend, [latent], noise, -2 * backend.sigmas[[500]].log())
         grams = grams_of(trainer.denoiser, noised, text, prompts[None])
         sigma = backend.sigmas[500]
@@ -140,7 +148,7 @@ def test_projection_finds_the_nearest_point_of_the_simplex(values):
 @given(st.floats(1e-3, 1e3), st.floats(0, 10))
 def test_convergence_depends_on_the_shape_of_the_curve_and_not_its_scale(scale, floor):
     def curve(*values):
-        return [scale * (floor + value) for value in values]
+        return scale * (floor + torch.tensor(values, dtype=torch.float64))
 
     assert has_converged(curve(1, 0.4, 0.39, 0.395, 0.385))
     assert not has_converged(curve(1, 0.45, 0.36, 0.31))

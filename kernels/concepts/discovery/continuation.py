@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,10 +12,26 @@ from ...identity import recognise, same_picture, signatures
 from ..concept import ConceptSet, Source, rivals_among
 from ..masks import reframed, sightings
 from ..sources import find_among
-from .assignment import Assignment
+from .assignment import Assignment, all_to_all
+from .settings import Method
 
 
-def continuing(start: ConceptSet, sources: tuple[Source, ...]) -> Assignment:
+def continuing(
+    start: ConceptSet,
+    sources: tuple[Source, ...],
+    strays: Sequence[int] = (),
+    method: Method = "fast",
+) -> Assignment:
+    """`strays` stay out, unless the set knows them."""
+    if method == "paper":
+        found = all_to_all(start.concepts, sources)
+    else:
+        found = (_parts if "part" in start.roles else _wholes)(start, sources)
+    candidates = found.candidates.index_fill(0, torch.tensor(strays).long(), False)
+    return replace(found, candidates=candidates, training=start.training or {})
+
+
+def _wholes(start: ConceptSet, sources: tuple[Source, ...]) -> Assignment:
     """A picture that the set does not know has every concept as a candidate."""
     entries, unseen = _entries(start, sources), torch.zeros(len(start.concepts))
     weights = torch.stack([start.weights[own].amax(0) if own else unseen for own in entries])
@@ -23,7 +40,7 @@ def continuing(start: ConceptSet, sources: tuple[Source, ...]) -> Assignment:
     return Assignment(start.concepts, sources, members, new[:, None].expand_as(members))
 
 
-def continuing_parts(start: ConceptSet, sources: tuple[Source, ...]) -> Assignment:
+def _parts(start: ConceptSet, sources: tuple[Source, ...]) -> Assignment:
     """The masks come from the set, and are made to cover what the sources' aspects say."""
     if not start.pictures:
         raise UserError(

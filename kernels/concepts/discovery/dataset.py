@@ -15,6 +15,7 @@ from ...pictures import Pictures
 from ...progress import Observer, Progress
 from ...reading import in_batches
 from .assignment import Assignment
+from .settings import Settings
 
 AT_ONCE = 4  # pictures in memory, and between two reports of progress
 # Around a part, as a share of the picture's shorter side. It shows the outline, and keeps a small
@@ -38,18 +39,27 @@ class Dataset:
     pictures: Tensor  # [E]: the picture that each row comes from
     members: Tensor  # bool [E, K], as in the assignment
     candidates: Tensor  # bool [E, K]
+    captions: Sequence[str] = ()  # of each row, if any are used
 
     def latents(self, rows: Tensor) -> list[Latent]:
         return [self.views[row][0].latent for row in rows.tolist()]
 
 
 def encode_dataset(
-    backend: Backend, pictures: Pictures, assignment: Assignment, flips: bool, observe: Observer
+    backend: Backend,
+    pictures: Pictures,
+    assignment: Assignment,
+    settings: Settings,
+    observe: Observer,
 ) -> Dataset:
+    """The paper's method takes no captions or masks, and a part not those of its whole scene."""
     members, candidates = assignment.members, assignment.candidates
+    fast, captions = settings.method == "fast", []
     if assignment.masks is None:
         rows = (members | candidates).any(1).nonzero()[:, 0]
-        members, batches = members[rows], _wholes(pictures, rows.tolist(), backend.resolution)
+        members, batches = members[rows], _wholes(pictures, rows.tolist(), backend.resolution, fast)
+        if fast and not settings.templates:
+            captions = [pictures.captions[row] for row in rows.tolist()]
     else:
         rows, parts = members.nonzero().T
         batches = _parts(pictures, members, assignment.masks, backend.resolution)
@@ -58,11 +68,11 @@ def encode_dataset(
     for crops in batches:
         observe(Progress("Encoding the pictures", len(encoded), len(rows)))
         # A mirrored latent is not the latent of the mirrored picture.
-        sides = [crops, [crop.mirrored() for crop in crops]] if flips else [crops]
+        sides = [crops, [crop.mirrored() for crop in crops]] if settings.flips else [crops]
         views = zip(*(_examples(backend, side) for side in sides), strict=True)
         encoded += zip((crop.picture for crop in crops), views, strict=True)
     encoded.sort(key=lambda pair: pair[0])
-    return Dataset([views for _, views in encoded], rows, members, candidates[rows])
+    return Dataset([views for _, views in encoded], rows, members, candidates[rows], captions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +99,17 @@ def frame(mask: Tensor, height: int, width: int) -> tuple[range, range]:
     return range(top, bottom), range(left, right)
 
 
-def _wholes(pictures: Pictures, used: Sequence[int], resolution: int) -> Iterator[list[Crop]]:
-    everywhere = torch.ones(2, 1, 1)
+def _wholes(
+    pictures: Pictures, used: Sequence[int], resolution: int, masked: bool
+) -> Iterator[list[Crop]]:
+    """What the user's own mask leaves out does not count at all, as in other trainers."""
+
+    def planes(mask: Tensor | None) -> Tensor:
+        return torch.ones(2, 1, 1) if mask is None else torch.stack([mask, torch.ones_like(mask)])
+
     for indices, batch in in_batches(pictures, used, resolution, AT_ONCE):
-        read = zip(indices, batch, pictures.sizes(indices), strict=True)
-        yield [Crop(index, pixels, size, everywhere) for index, pixels, size in read]
+        masks = pictures.masks(indices) if masked else [None] * len(indices)
+        yield list(map(Crop, indices, batch, pictures.sizes(indices), map(planes, masks)))
 
 
 def _parts(
@@ -127,5 +143,6 @@ def _examples(backend: Backend, crops: Sequence[Crop]) -> Iterator[Example]:
         own, taken = F.adaptive_max_pool2d(latent.bucket.fit(crop.planes), size).chunk(2)
         outlined = F.max_pool2d(own, 3, stride=1, padding=1)  # the edge says most about the shape
         mask = outlined.maximum(BACKDROP * (1 - taken))
+        mask = mask if mask.any() else mask + 1  # the bucket has cut off all that it marked
         colours = latent.bucket.fit(crop.pixels.float().cpu(), size)
         yield Example(latent, colours, mask / mask.mean())

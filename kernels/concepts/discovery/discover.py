@@ -16,7 +16,7 @@ from ...progress import Observer, Progress, unobserved
 from ...workers import ALONE, Workers
 from ..concept import ConceptSet
 from .dataset import encode_dataset
-from .initialise import initialise
+from .initialise import initialise, prepare_loras
 from .keeping import Keeper, ResultStore, Snapshots, training_key
 from .loop import TrainingLoop
 from .measuring import AtHand, LikenessMeter
@@ -36,6 +36,7 @@ def discover(
     *,
     groups: Groups | None = None,
     names: Sequence[str] | None = None,
+    captions: Sequence[str] | None = None,
     start: ConceptSet | None = None,
     grouper: Grouper = group_plainly,
     snapshots: Snapshots | None = None,
@@ -52,9 +53,9 @@ def discover(
     """
     if start is not None:
         start.check_fits(backend.family, backend.widths)
-    origin = origin_of(pictures, names, groups, start, settings, features, grouper)
+    origin = origin_of(pictures, names, captions, groups, start, settings, features, grouper)
     keeper = Keeper(training_key(backend, origin, workers), snapshots, results, workers)
-    meter = LikenessMeter(origin, groups, extractors, feature_store, workers)
+    meter = LikenessMeter(origin, extractors, feature_store, workers)
     if found := keeper.load_result(origin):
         if found.has_samples_for(settings) and not meter.would_add_to(found.concepts):
             return found
@@ -63,14 +64,16 @@ def discover(
 
     # Group and encode
     assignment = workers.on_first(lambda: origin.assign(observe))
-    dataset = encode_dataset(backend, origin.pictures, assignment, settings.flips, observe)
+    dataset = encode_dataset(backend, origin.pictures, assignment, settings, observe)
     as_set = partial(concept_set, backend, origin, assignment, dataset)
 
     # Initialise, train and score
+    scorer = Scorer(denoiser, dataset, settings.seed, workers, observe)
     with backend.loaded(gradients=True):
-        scorer = Scorer(denoiser, dataset, settings.seed, workers, observe)
         initial = initialise(scorer, assignment, settings)
-        loop = TrainingLoop(scorer, initial, settings, origin.digests)
+        loras = prepare_loras(backend, dataset, initial, settings)
+    with backend.loaded(gradients=True, training=loras):
+        loop = TrainingLoop(scorer, initial, settings, origin.content)
         trained = loop.run(assignment.training, keeper, Previewer(as_set(*initial), dataset))
         weights = scorer.weigh(trained.concepts, trained.weights, trained.candidates)
     concepts = replace(as_set(trained.concepts, weights), training=trained.state)

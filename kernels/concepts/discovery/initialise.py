@@ -8,19 +8,24 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from ...diffusion.backend import Backend, Prompt, Vectors
+from ...diffusion.backend import PROMPT_TOO_LONG, Backend, LoraTraining, Prompt, plain_text
+from ...errors import UserError
 from ...grouping import Group
 from ...rng import generator_for
-from ..concept import Concept, vector_count
+from ..concept import Concept
 from ..prompts import GENERIC_WORD, fill, templates_for, templates_of
 from .assignment import Assignment
+from .dataset import Dataset
+from .parameters import new_lora
 from .scoring import Scorer
 from .settings import Settings
+from .templates import Templates
 
 # The paper's method starts as its authors' code does.
 RANDOM_SPREAD = 0.02  # of a new token's coordinates, as transformers draws them
 EVEN_WEIGHT = 0.2
 WORD_SPREAD = RANDOM_SPREAD / 10  # there, concepts that began as twins would stay twins
+RARE_WORD = "sks"  # the trigger of a look that has no word, as "object" would mislead
 
 
 class Initial(NamedTuple):
@@ -31,42 +36,63 @@ class Initial(NamedTuple):
 def initialise(scorer: Scorer, assignment: Assignment, settings: Settings) -> Initial:
     backend, dataset, starts = scorer.denoiser.backend, scorer.dataset, assignment.starts
     if isinstance(starts[0], Group):
-        starts = _new_concepts(scorer, cast(Sequence[Group], starts), settings)
-    concepts = _as_trained(backend, cast(Sequence[Concept], starts), settings)
+        groups = cast(Sequence[Group], starts)
+        words = _starting_words(scorer, groups, settings)
+        starts = [
+            Concept(g.name, {}, g.role, trigger=words.get(k, "")) for k, g in enumerate(groups)
+        ]
+    generator = generator_for(settings.seed, "start")
+    learners = [_to_learn(backend, cast(Concept, each), settings, generator) for each in starts]
+    concepts = _as_trained(backend, learners, settings)
     if settings.method == "paper":
         return Initial(concepts, even_weights(len(dataset.views), len(concepts), settings))
     unplaced = dataset.candidates & ~dataset.members.any(1, keepdim=True)
     return Initial(concepts, scorer.reassign(concepts, dataset.members.float(), unplaced))
 
 
+def prepare_loras(
+    backend: Backend, dataset: Dataset, initial: Initial, settings: Settings
+) -> LoraTraining | None:
+    """If there are any. Where they are all that is learned, every prompt is encoded now."""
+    if not (loras := [concept.lora for concept in initial.concepts if concept.lora]):
+        return None
+    prompts = Templates(backend, dataset, initial.concepts).prompts(initial.weights)
+    if not (text := None in map(plain_text, prompts)):
+        backend.remember(prompts)
+    return LoraTraining(loras, text)
+
+
 def even_weights(pictures: int, concepts: int, settings: Settings) -> Tensor:
     return torch.full((pictures, concepts), 1 / concepts if settings.sum_to_one else EVEN_WEIGHT)
 
 
-def _new_concepts(scorer: Scorer, groups: Sequence[Group], settings: Settings) -> list[Concept]:
-    backend, generator = scorer.denoiser.backend, generator_for(settings.seed, "start")
+def _to_learn(
+    backend: Backend, concept: Concept, settings: Settings, generator: torch.Generator
+) -> Concept:
+    """With the vectors and the LoRA that `learn` asks for, where it has none yet."""
 
     def random(count: int, width: int) -> Tensor:
         return torch.randn(count, width, generator=generator)
 
-    def at(word: str | None) -> Vectors:
-        if word is None:
-            widths = backend.widths.items()
-            return {key: RANDOM_SPREAD * random(settings.vectors, width) for key, width in widths}
-        vectors = {
-            key: tokens[torch.arange(max(settings.vectors, len(tokens))) % len(tokens)]
-            for key, tokens in backend.word_vectors(word).items()
-        }
-        if settings.method == "fast":
-            return vectors
-        return {key: v + WORD_SPREAD * random(*v.shape).to(v) for key, v in vectors.items()}
-
-    words = _starting_words(scorer, groups, settings)
-    return [Concept(each.name, at(words.get(k)), each.role) for k, each in enumerate(groups)]
+    if settings.learn in ("lora", "both") and not concept.lora:
+        concept = replace(concept, lora=new_lora(backend, generator))
+    if concept.vectors or settings.learn == "lora" or (settings.learn == "auto" and concept.lora):
+        return concept
+    if not concept.trigger:
+        widths = backend.widths.items()
+        vectors = {key: RANDOM_SPREAD * random(settings.vectors, width) for key, width in widths}
+        return replace(concept, vectors=vectors)
+    vectors = {
+        key: tokens[torch.arange(max(settings.vectors, len(tokens))) % len(tokens)]
+        for key, tokens in backend.word_vectors(concept.trigger).items()
+    }
+    if settings.method == "paper":
+        vectors = {key: v + WORD_SPREAD * random(*v.shape).to(v) for key, v in vectors.items()}
+    return replace(concept, vectors=vectors)
 
 
 def _starting_words(scorer: Scorer, groups: Sequence[Group], settings: Settings) -> dict[int, str]:
-    """By concept: the user's word, or else the suggestion that the model's loss prefers.
+    """By concept: the user's word or its folder's, or the suggestion that the model's loss prefers.
 
     Under the paper's method, a concept that the user gave no word has none.
     """
@@ -88,8 +114,10 @@ def _starting_words(scorer: Scorer, groups: Sequence[Group], settings: Settings)
         given = dict(enumerate(words))
     if settings.method == "paper":
         return given
+    given = {k: group.words for k, group in enumerate(groups) if group.words} | given
+    generic = {"look": RARE_WORD} if settings.learn == "lora" else {}
     choices = [
-        [given[k]] if k in given else group.suggestions or [GENERIC_WORD]
+        [given[k]] if k in given else group.suggestions or [generic.get(group.role, GENERIC_WORD)]
         for k, group in enumerate(groups)
     ]
     preferred = (solution.leaders[0] for solution in scorer.compare(prompts(choices)))
@@ -101,10 +129,9 @@ def _as_trained(backend: Backend, concepts: Sequence[Concept], settings: Setting
     templates = [templates_of(concept) for concept in concepts]
     if settings.templates:
         templates = templates_for([concept.role for concept in concepts], settings.templates)
-    longest = max((concept.vectors for concept in concepts), key=vector_count)
-    every = dict.fromkeys(template for own in templates for template in own)
-    with torch.no_grad():
-        backend.encode_prompts([fill(template, longest) for template in every])
+    for concept, own in zip(concepts, templates, strict=True):
+        if not all(backend.fits(fill(template, *concept.phrase)) for template in own):
+            raise UserError(PROMPT_TOO_LONG)
     return [
         replace(concept, templates=tuple(own), resolution=backend.resolution, thumbnail=None)
         for concept, own in zip(concepts, templates, strict=True)

@@ -7,9 +7,9 @@ from ...diffusion.backend import Backend
 from ...hashing import digest
 from ...workers import Workers
 from .origins import Origin
+from .parameters import State
 from .result import Discovery
 from .settings import FOR_SAMPLES
-from .trainer import State
 
 
 class Snapshots(Protocol):
@@ -35,9 +35,12 @@ def training_key(backend: Backend, origin: Origin, workers: Workers) -> str:
     """Stands for all the inputs that shape the trained concepts. No name does."""
     chosen = {name: v for name, v in origin.used_settings().items() if name not in FOR_SAMPLES}
     model = backend.fingerprint(), backend.resolution
-    inputs = digest(model, origin.digests, chosen, origin.settings.recipe, *origin.given())
+    inputs = digest(model, origin.content, chosen, origin.settings.recipe, *origin.given())
     workers.check_same(inputs)
-    return digest(inputs, workers.on_first(origin.extractor))
+    extractor = origin.must_group and workers.on_first(
+        lambda: origin.features().network.fingerprint()
+    )
+    return digest(inputs, extractor)
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,20 @@ from ...progress import Progress
 from ..concept import Concept, vector_count
 from .initialise import Initial
 from .keeping import Keeper
+from .parameters import State
 from .samples import Previewer
 from .scoring import Scorer
 from .settings import Settings
-from .trainer import State, Trainer
+from .trainer import Trainer
 
 # Steps between two validations. Pictures are reassigned after the first round, when a concept has
 # found its kind and has yet to learn a wrong picture by heart.
-ROUND = 100
+ROUND = 50
 TOLERANCE = 0.03  # of the gain so far. A round that adds less is not worth another
-SNAPSHOT_STEPS, SNAPSHOT_SECONDS = 50, 10.0  # whichever comes first; they change no result
+# A snapshot is due after a round or so many seconds, unless writing would take more than that share
+# of the time. Neither changes a result.
+SNAPSHOT_SECONDS, SNAPSHOT_SHARE = 10.0, 0.02
+KEPT = ("losses", "passes", "candidates", "reassigned")  # of the loop's attributes
 
 
 @dataclass(frozen=True)
@@ -30,30 +34,31 @@ class Trained:
     weights: Tensor  # [E, K], as they were trained with
     candidates: Tensor  # bool [E, K]
     losses: Sequence[tuple[int, float]]  # the validation loss, by step
-    state: State
+    state: State | None  # to go on from. That of LoRAs is many times their size, and is not kept
 
 
-def has_converged(losses: Sequence[float]) -> bool:
-    """True if the last round added next to nothing to what was gained before it."""
-    best_before = min(losses[:-1], default=torch.inf)
+def has_converged(losses: Tensor) -> Tensor:
+    """For losses [rounds, K]: where the last round added next to nothing to the gain before it."""
+    best_before = torch.cat([losses[:-1], torch.full_like(losses[:1], torch.inf)]).amin(0)
     return best_before - losses[-1] <= TOLERANCE * (losses[0] - best_before)
 
 
 class TrainingLoop:
-    """`pictures` are the digests of the data set's pictures."""
+    """`pictures` stands for the content of the data set's pictures."""
 
-    def __init__(
-        self, scorer: Scorer, initial: Initial, settings: Settings, pictures: Sequence[str]
-    ) -> None:
+    def __init__(self, scorer: Scorer, initial: Initial, settings: Settings, pictures: str) -> None:
         denoiser, dataset = scorer.denoiser, scorer.dataset
         self.scorer, self.denoiser, self.candidates = scorer, denoiser, dataset.candidates
         self.trainer = Trainer(denoiser, dataset, *initial, settings, scorer.workers)
-        self.losses: list[float] = []  # before the first round, and after each
+        # [rounds, K]: before the first round, and after each
+        self.losses = torch.zeros(0, len(initial.concepts), dtype=torch.float64)
+        self.passes, self.reassigned = self._passes(), False  # as of the last whole step
         # Stands for all that a step depends on, apart from the state. No other loop's state fits.
         lineage = digest(
             (denoiser.backend.fingerprint(), pictures, dataset.pictures.tolist()),
             (settings.recipe, settings.seed, settings.learning_rate, settings.flips),
-            [(each.role, each.templates, vector_count(each.vectors)) for each in initial.concepts],
+            [(c.role, c.templates, vector_count(c.vectors) or c.trigger) for c in initial.concepts],
+            [[p.value.shape for p in learner.parameters] for learner in self.trainer.learners],
         )
         self.lineage = torch.tensor(list(lineage.encode()), dtype=torch.uint8)
 
@@ -62,63 +67,73 @@ class TrainingLoop:
 
         A snapshot of this very run takes it up where it was stopped.
         """
-        trainer, settings, recipe = self.trainer, self.trainer.settings, self.trainer.recipe
-        least, most = settings.steps or recipe.least_steps, settings.steps or recipe.most_steps
+        trainer, settings = self.trainer, self.trainer.settings
+        with_lora = any(learner.factors for learner in trainer.learners)
+        least, most = settings.bounds(with_lora)
         self._restore(earlier, passes_since=self._passes())
-        first = int(trainer.steps)
+        first, trainer.training = int(trainer.steps), (trainer.weights != 0).any(0).cpu()
         self._restore(keeper.load_snapshot())
-        self.losses = self.losses or [trainer.validation_loss()]
-        # An error or Ctrl-C can fall in the middle of a step, so only whole steps are kept.
-        whole, saved_at = self._state(), time.monotonic()
+        saved_at, wait = time.monotonic(), 0.0
         try:
-            while (done := int(trainer.steps) - first) < most:
-                if done >= least and has_converged(self.losses):
-                    break
+            self._validate(may_stop=least <= int(trainer.steps) - first < most)
+            while (done := int(trainer.steps) - first) < most and trainer.training.any():
                 self.scorer.observe(previewer.show(Progress("Training", done, most), trainer))
-                self._step()
-                whole = self._state()
-                overdue = time.monotonic() - saved_at >= SNAPSHOT_SECONDS
-                if overdue or trainer.steps % SNAPSHOT_STEPS == 0:
-                    keeper.save_snapshot(whole)
-                    saved_at = time.monotonic()
+                self._reassign()
+                trainer.step()
+                self.passes = self._passes()
+                self._validate(may_stop=least <= done + 1 < most)
+                waited = (now := time.monotonic()) - saved_at
+                if waited >= max(wait, SNAPSHOT_SECONDS if trainer.steps % ROUND else 0):
+                    keeper.save_snapshot(self._state())
+                    wait = ((saved_at := time.monotonic()) - now) / SNAPSHOT_SHARE
         finally:
-            if whole["steps"] > first:
-                keeper.save_snapshot(whole)
-        return Trained(trainer.concepts(), whole["weights"], self.candidates, self._curve(), whole)
+            if trainer.steps > first and not trainer.mid_update:
+                keeper.save_snapshot(self._state())
+        state = None if with_lora else {k: v.to("cpu", copy=True) for k, v in self._state().items()}
+        weights = trainer.weights.detach().cpu()
+        return Trained(trainer.concepts(), weights, self.candidates, self._curve(), state)
 
-    def _step(self) -> None:
+    def _validate(self, may_stop: bool) -> None:
+        """After each round. A concept that has stopped keeps its last loss."""
         trainer = self.trainer
-        if trainer.steps == ROUND:
-            self._reassign()
-        trainer.step()
-        if trainer.steps % ROUND == 0:
-            self.losses.append(trainer.validation_loss())
+        if trainer.steps == ROUND * len(self.losses):
+            self.losses, self.passes = self._with_latest(), self._passes()
+        if may_stop and not trainer.steps % ROUND:
+            trainer.training = trainer.training & ~has_converged(self.losses)
+
+    def _with_latest(self) -> Tensor:
+        losses = torch.cat([self.losses, self.trainer.validation_losses()[None]])
+        losses[-1] = losses[-1].where(self.trainer.training, losses[-2:][0])
+        return losses
 
     def _reassign(self) -> None:
         """Moved pictures change the fixed batch, so the losses so far are put on its new scale."""
         trainer, before = self.trainer, self.trainer.weights.detach().cpu()
+        if trainer.steps != ROUND or self.reassigned:
+            return
         after = self.scorer.reassign(trainer.concepts(), before, self.candidates)
         if not after.equal(before):
+            trainer.training = (after != 0).any(0)
+            now = trainer.validation_losses(after)
+            self.losses = (self.losses * now / self.losses[-1]).where(self.losses.isfinite(), now)
             trainer.weights.copy_(after)
-            scale = trainer.validation_loss() / self.losses[-1]
-            self.losses = [scale * loss for loss in self.losses]
+        self.reassigned, self.passes = True, self._passes()
 
     def _curve(self) -> list[tuple[int, float]]:
-        curve, steps = [(n * ROUND, loss) for n, loss in enumerate(self.losses)], self.trainer.steps
-        return [*curve, (int(steps), self.trainer.validation_loss())] if steps % ROUND else curve
+        steps = int(self.trainer.steps)
+        losses = (self._with_latest() if steps % ROUND else self.losses).nanmean(1).tolist()
+        return [(min(n * ROUND, steps), loss) for n, loss in enumerate(losses)]
 
     def _passes(self) -> Tensor:
         return torch.tensor([self.denoiser.forward, self.denoiser.backward])
 
     def _state(self) -> State:
-        losses = torch.tensor(self.losses, dtype=torch.float64)
-        own = {"lineage": self.lineage, "candidates": self.candidates, "passes": self._passes()}
-        return {**self.trainer.state(), **own, "losses": losses}
+        own = {name: torch.as_tensor(getattr(self, name)) for name in KEPT}
+        return {**self.trainer.state(), **own, "lineage": self.lineage}
 
     def _restore(self, state: State, passes_since: Tensor | int = 0) -> None:
         if state and state["lineage"].equal(self.lineage):
             self.trainer.restore(state)
-            self.candidates, self.losses = state["candidates"], state["losses"].tolist()
-            self.denoiser.forward, self.denoiser.backward = (
-                state["passes"] + passes_since
-            ).tolist()
+            vars(self).update({name: state[name] for name in KEPT})
+            self.passes = self.passes + passes_since
+            self.denoiser.forward, self.denoiser.backward = self.passes.tolist()

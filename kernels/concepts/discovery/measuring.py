@@ -8,12 +8,12 @@ from functools import cached_property
 from torch import Tensor
 
 from ...features import Extractor, Loadable
-from ...grouping import FeatureStore, Groups
+from ...grouping import FeatureStore
 from ...workers import Workers
 from ..analysis.likeness import measure_likeness
 from ..concept import ConceptSet
 from ..likeness import Likeness
-from .origins import FromConcepts, FromPictures, Origin
+from .origins import Origin
 
 # The extractor of that name, or for "" the usual one, if it can be had without a download.
 AtHand = Callable[[str], Loadable[Extractor] | None]
@@ -22,7 +22,6 @@ AtHand = Callable[[str], Loadable[Extractor] | None]
 @dataclass(frozen=True)
 class LikenessMeter:
     origin: Origin
-    groups: Groups | None
     at_hand: AtHand | None
     store: FeatureStore
     workers: Workers
@@ -44,7 +43,7 @@ class LikenessMeter:
     ) -> Sequence[Likeness | None]:
         if self._features is None:
             return []
-        grey = (self.groups.settings if self.groups else self.origin.settings).ignore_colour
+        grey = (self.origin.groups or self.origin).settings.ignore_colour
         try:
             pictures = self.origin.pictures
             return measure_likeness(concepts, samples, pictures, self._features, self.store, grey)
@@ -55,11 +54,11 @@ class LikenessMeter:
     @cached_property
     def _features(self) -> Loadable[Extractor] | None:
         """What grouped the pictures, or else what measured these concepts before."""
-        origin, groups = self.origin, self.groups
-        earlier = origin.start.concepts if isinstance(origin, FromConcepts) else ()
+        origin, groups = self.origin, self.origin.groups
+        earlier = origin.start.concepts if origin.start else ()
         before = next((each.likeness.extractor for each in earlier if each.likeness), "")
         try:
-            if isinstance(origin, FromPictures) and origin.extractor():
+            if origin.must_group:
                 return origin.features()
             if groups and groups.features:
                 return groups.features

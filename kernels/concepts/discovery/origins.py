@@ -1,27 +1,26 @@
 """What a discovery begins with: pictures alone, their groups, or concepts to train further."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
-import torch
 from torch import Tensor
 
 from ...errors import UserError
 from ...features import Extractor, Loadable, TextReader
 from ...grouping import Group, Groups, GroupSettings, find_groups
 from ...grouping.suggestions import with_suggestions
+from ...hashing import digest
 from ...identity import count_different
 from ...limits import PICTURES
-from ...pictures import THUMBNAIL_SIZE, InMemory, Pictures, thumbnail
+from ...pictures import THUMBNAIL_SIZE, InMemory, Pictures, thumbnail, with_captions
 from ...progress import Observer
 from ..concept import Concept, ConceptSet, numbered_name
 from ..sources import read_sources
 from .assignment import Assignment, all_to_all, by_groups
-from .continuation import continuing, continuing_parts
+from .continuation import continuing
 from .settings import FOR_GROUPING, FOR_NEW_CONCEPTS, Settings
 
 Features = Callable[[], Loadable[Extractor]]
@@ -44,129 +43,85 @@ def group_plainly(
 
 
 @dataclass(frozen=True)
-class Origin(ABC):
+class Origin:
+    """`start` takes the place of `groups`, and they take that of `features`."""
+
     pictures: Pictures
     settings: Settings
-    unused: ClassVar[tuple[str, ...]] = ()  # the settings that it takes the place of
-
-    @abstractmethod
-    def assign(self, observe: Observer) -> Assignment: ...
-
-    def given(self) -> list[object]:
-        """What shapes the training, beside the model, the pictures and the settings. No names."""
-        return []
-
-    def extractor(self) -> str:
-        """The fingerprint of the extractor, if one is to group the pictures."""
-        return ""
-
-    def named(self, concepts: Sequence[Concept]) -> tuple[Concept, ...]:
-        """Concepts that were trained from it earlier, under the names that it gives them now."""
-        return tuple(concepts)
-
-    def used_settings(self) -> dict[str, Any]:
-        """As JSON has them."""
-        used = {name: v for name, v in asdict(self.settings).items() if name not in self.unused}
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in used.items()}
-
-    @cached_property
-    def digests(self) -> list[str]:
-        return list(self.pictures.digests())
-
-
-@dataclass(frozen=True)
-class FromPictures(Origin):
+    start: ConceptSet | None
+    groups: Groups | None
     features: Features
     grouper: Grouper
 
-    def __post_init__(self) -> None:
-        least, count = _least_pictures(self.settings.grouping()), len(self.pictures)
-        each = (self.pictures.read([index], THUMBNAIL_SIZE)[0] for index in range(count))
-        if (different := count_different(map(thumbnail, each), enough=least)) < least:
-            copies = f", of which only {different} differ" if different < count else ""
-            raise UserError(
-                f"So many concepts need at least {least} pictures, but there are {count}"
-                f"{copies}. Add pictures, or lower num_concepts."
-            )
-
     def assign(self, observe: Observer) -> Assignment:
-        settings, grouping = self.settings, self.settings.grouping()
-        if not self._needs_groups:
-            (role,) = grouping.roles
+        settings, pictures, groups = self.settings, self.pictures, self.groups
+        if self.start:
+            strays = groups.strays if groups else []
+            return continuing(self.start, read_sources(pictures, observe), strays, settings.method)
+        if self.must_group:
+            suggest = settings.method == "fast" and not settings.words
+            groups = self.grouper(pictures, settings.grouping(), self.features(), suggest, observe)
+        if groups is None:
+            (role,) = settings.grouping().roles
             unknown = [Group(numbered_name(k), role) for k in range(settings.num_concepts)]
-            return all_to_all(unknown, read_sources(self.pictures, observe))
-        suggest = settings.method == "fast" and not settings.words
-        groups = self.grouper(self.pictures, grouping, self.features(), suggest, observe)
-        return FromGroups(self.pictures, settings, groups).assign(observe)
-
-    def extractor(self) -> str:
-        return self.features().network.fingerprint() if self._needs_groups else ""
+            return all_to_all(unknown, read_sources(pictures, observe))
+        if settings.method == "paper":
+            return all_to_all([Group(g.name, g.role) for g in groups.groups], groups.sources)
+        return by_groups(groups)
 
     @property
-    def _needs_groups(self) -> bool:
-        """The paper's method asks them only how many concepts there are of each role."""
+    def must_group(self) -> bool:
+        """The paper's method asks groups only how many concepts there are of each role."""
         counted = self.settings.num_concepts and len(self.settings.grouping().roles) == 1
-        return self.settings.method == "fast" or not counted
-
-
-@dataclass(frozen=True)
-class FromGroups(Origin):
-    groups: Groups
-    unused = FOR_GROUPING
-
-    def assign(self, observe: Observer) -> Assignment:
-        if self.settings.method == "paper":
-            unknown = [replace(group, suggestions=()) for group in self.groups.groups]
-            return all_to_all(unknown, self.groups.sources)
-        return by_groups(self.groups)
+        return not (self.start or self.groups) and (self.settings.method == "fast" or not counted)
 
     def given(self) -> list[object]:
-        """Not the suggestions: they come and go with their reader, and a kept run outlasts that."""
-        assignment = by_groups(self.groups)
-        return [assignment.roles, assignment.members, assignment.candidates, assignment.masks]
+        """What shapes the training, beside the model, the pictures and the settings.
+
+        No names, and no suggestions: they come and go with their reader, and a run outlasts that.
+        """
+        if start := self.start:
+            concepts = [(each.identity, each.role, each.templates) for each in start.concepts]
+            known = (part for each in start.pictures for part in (each.thumbnail, each.aspect))
+            strays = self.groups.strays if self.groups else []
+            return [concepts, strays, start.weights, start.masks, start.training, *known]
+        if self.groups:
+            own, words = by_groups(self.groups), [group.words for group in self.groups.groups]
+            return [own.roles, own.members, own.candidates, own.masks, words]
+        folders = [name.rpartition("/")[0] for name in self.pictures.names]
+        return [] if self.settings.num_concepts else [folders]  # which may be taken as the groups
 
     def named(self, concepts: Sequence[Concept]) -> tuple[Concept, ...]:
-        pairs = zip(concepts, self.groups.names, strict=True)
-        return tuple(replace(concept, name=name) for concept, name in pairs)
-
-
-@dataclass(frozen=True)
-class FromConcepts(Origin):
-    start: ConceptSet
-    strays: Sequence[int]  # pictures that stay out, unless the set knows them
-    unused = (*FOR_GROUPING, *FOR_NEW_CONCEPTS)
-
-    def assign(self, observe: Observer) -> Assignment:
-        start, sources = self.start, read_sources(self.pictures, observe)
-        if self.settings.method == "paper":
-            found = all_to_all(start.concepts, sources)
-        elif "part" in start.roles:
-            found = continuing_parts(start, sources)
-        else:
-            found = continuing(start, sources)
-        candidates = found.candidates.index_fill(0, torch.tensor(self.strays).long(), False)
-        return replace(found, candidates=candidates, training=start.training or {})
-
-    def given(self) -> list[object]:
-        start = self.start
-        concepts = [(each.identity, each.role, each.templates) for each in start.concepts]
-        known = (part for each in start.pictures for part in (each.thumbnail, each.aspect))
-        return [concepts, self.strays, start.weights, start.masks, start.training, *known]
-
-    def named(self, concepts: Sequence[Concept]) -> tuple[Concept, ...]:
-        pairs = zip(concepts, self.start.concepts, strict=True)
-        return tuple(
-            replace(c, name=n.name, name_is_suggested=n.name_is_suggested) for c, n in pairs
-        )
+        """Concepts that were trained from it earlier, under the names that it gives them now."""
+        if self.start:
+            return tuple(
+                replace(old, name=new.name, name_is_suggested=new.name_is_suggested)
+                for old, new in zip(concepts, self.start.concepts, strict=True)
+            )
+        names = self.groups.names if self.groups else [concept.name for concept in concepts]
+        return tuple(replace(old, name=name) for old, name in zip(concepts, names, strict=True))
 
     def used_settings(self) -> dict[str, Any]:
-        templates = self.settings.templates or self.start.settings.get("templates", ())
-        return super().used_settings() | {"templates": list(templates)}
+        """As JSON has them, less those that the groups or the concepts take the place of."""
+        used, unused = asdict(self.settings), set(FOR_GROUPING if self.groups else ())
+        if self.start:
+            unused = {*FOR_GROUPING, *FOR_NEW_CONCEPTS}
+            used["templates"] = used["templates"] or self.start.settings.get("templates", ())
+        return {
+            k: list(v) if isinstance(v, tuple) else v for k, v in used.items() if k not in unused
+        }
+
+    @cached_property
+    def content(self) -> str:
+        """Stands for the pictures with their captions and masks."""
+        pictures = self.pictures
+        return digest(*map(list, (pictures.digests(), pictures.captions, pictures.mask_digests())))
 
 
 def origin_of(
     pictures: Pictures | Sequence[Tensor] | None,
     names: Sequence[str] | None,
+    captions: Sequence[str] | None,
     groups: Groups | None,
     start: ConceptSet | None,
     settings: Settings,
@@ -176,36 +131,34 @@ def origin_of(
     """From `discover`'s arguments, refusing those that cannot work. Groups bring their pictures."""
     if groups is not None:
         pictures = groups.pictures
-    elif pictures is None:
-        pictures = InMemory([])
-    elif isinstance(pictures, Sequence | Tensor):
-        pictures = InMemory(list(pictures), names)
+    elif pictures is None or isinstance(pictures, Sequence | Tensor):
+        pictures = InMemory([] if pictures is None else list(pictures), names)
+    if captions:
+        pictures = with_captions(pictures, captions)
     PICTURES.check(len(pictures), "The set")
     if not len(pictures):
         raise UserError("There are no pictures. Add some, or give their groups.")
-    if start is not None:
-        strays = groups.strays if groups else []
-        return FromConcepts(pictures, settings, _in_role(start, settings), strays)
-    if groups is not None:
-        return FromGroups(pictures, settings, groups)
-    return FromPictures(pictures, settings, cache(features or _no_features), grouper)
+    if not (start or groups):
+        _check_enough(pictures, settings.grouping())
+    if start and not start.pictures and settings.find == "looks":
+        # An embedding from another tool does not say that it is a look, so `find` may.
+        start = replace(start, concepts=tuple(replace(c, role="look") for c in start.concepts))
+    return Origin(pictures, settings, start, groups, cache(features or _no_features), grouper)
 
 
 def _no_features() -> Loadable[Extractor]:
     raise UserError("Pictures cannot be grouped without `features`. Give those, or `groups`.")
 
 
-def _in_role(start: ConceptSet, settings: Settings) -> ConceptSet:
-    """An embedding from another tool does not say that it is a look, so `find` may."""
-    if start.pictures or settings.find != "looks":
-        return start
-    return replace(start, concepts=tuple(replace(each, role="look") for each in start.concepts))
-
-
-def _least_pictures(settings: GroupSettings) -> int:
+def _check_enough(pictures: Pictures, settings: GroupSettings) -> None:
     """One for each concept of a role. A single scene can hold any number of parts."""
-    if settings.find == "parts":
-        return 1
+    least = 1 if settings.find == "parts" else math.ceil(settings.num_groups / len(settings.roles))
     if len(settings.roles) > 1 and settings.looks:
-        return max(settings.looks, settings.num_groups - settings.looks)
-    return math.ceil(settings.num_groups / len(settings.roles))
+        least = max(settings.looks, settings.num_groups - settings.looks)
+    each = (pictures.read([index], THUMBNAIL_SIZE)[0] for index in range(len(pictures)))
+    if (different := count_different(map(thumbnail, each), enough=least)) < least:
+        copies = f", of which only {different} differ" if different < len(pictures) else ""
+        raise UserError(
+            f"So many concepts need at least {least} pictures, but there are {len(pictures)}"
+            f"{copies}. Add pictures, or lower num_concepts."
+        )

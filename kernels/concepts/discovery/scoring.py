@@ -13,7 +13,7 @@ from ...progress import Observer, Progress
 from ...rng import generator_for
 from ...workers import Workers
 from ..concept import Concept, rivals_among
-from ..prompts import fill, templates_of
+from ..prompts import plain_prompt
 from ..weights import Query, Solution, solve
 from .dataset import Dataset
 
@@ -70,7 +70,7 @@ class Scorer:
     def _rows(
         self, concepts: Sequence[Concept], candidates: Tensor, stage: str
     ) -> list[tuple[int, Solution]]:
-        prompts = [fill(templates_of(each)[0], each.vectors) for each in concepts]
+        prompts = list(map(plain_prompt, concepts))
         rivals = rivals_among([each.role for each in concepts])
         rows, solutions = candidates.any(1).nonzero()[:, 0], []
         queries = [

@@ -8,10 +8,11 @@ from ...diffusion.backend import Sampling
 from ...diffusion.noise import EVERY_LEVEL, TRAINING, NoiseRange
 from ...errors import UserError
 from ...grouping import HELP as GROUPING_HELP
-from ...grouping import Find, GroupSettings
+from ...grouping import By, Find, GroupSettings
 from ..prompts import check_template, check_word
 
 Method = Literal["fast", "paper"]
+Learn = Literal["auto", "embedding", "lora", "both"]
 
 MOST = {"vectors": 32, "sample_steps": 1000, "sample_cfg": 100}
 FOR_GROUPING = ("num_concepts", "find", "looks", "ignore_colour")
@@ -24,17 +25,21 @@ HELP = {
     "num_concepts": "How many concepts to find. 0 chooses. About five pictures of each is enough.",
     "method": "fast groups the pictures by their features and trains each on one concept. "
     "paper is the published algorithm, at over twenty times the cost.",
-    "steps": "Training steps. 0 stops on convergence; with the paper method it is 3,000.",
+    "learn": "An embedding is a new word for a kind of thing. A lora draws your own thing. both "
+    "trains the two together. auto is an embedding, or what the concepts to train further have.",
+    "steps": "Training steps. With 0 each concept stops when it stops improving; with the paper "
+    "method it is 3,000.",
     "resolution": "Pictures are trained on whole, at the area of a square of this side. 0 is the "
     "model's own.",
     "seed": "The same seed and inputs give the same concepts.",
-    "learning_rate": "Adam's step size. 0 is the method's own: on SD1.5, about 0.0014 for fast, "
-    "and 0.08 for paper.",
+    "learning_rate": "The step size for embeddings. 0 is the method's own: on SD1.5, about 0.0014 "
+    "for fast, and 0.08 for paper. A LoRA finds its own.",
     "flips": "Train on mirrored pictures too. It helps where there are few, but the concepts "
     "then draw lettering, logos and faces either way round.",
     "sum_to_one": "For the paper method: hold each picture's weights to a sum of 1, as the "
     "paper's text does. Its authors' code leaves them free.",
-    "templates": "Training prompts with {} where the concept goes, in place of the built-in ones.",
+    "templates": "Training prompts with {} where the concept goes, in place of the built-in ones "
+    "and of the pictures' captions.",
     "samples": "How many pictures of each concept to generate for the sheet.",
     "vectors": "Tokens in each embedding. More hold more detail, and follow a prompt less well.",
     "words": "Words to start from, in any order. Each goes to the concept that it fits best, and "
@@ -90,6 +95,7 @@ FAST = Recipe(
     max_norm=3.0,  # a much longer vector drowns the rest of the prompt
     ema_share=0.15,  # long enough to smooth the steps' noise, short enough not to lag
 )
+LEAST_LORA_STEPS = 250  # which show the 500 pictures of diffusers' DreamBooth LoRA recipe
 
 
 @dataclass(frozen=True)
@@ -110,10 +116,16 @@ class Settings:
     sample_steps: int = 0
     sample_cfg: float = 0.0
     ignore_colour: bool = GroupSettings.ignore_colour
+    learn: Learn = "auto"
 
     def __post_init__(self) -> None:
-        if self.method not in get_args(Method):
-            raise UserError(f"`method` must be one of: {', '.join(get_args(Method))}.")
+        for name, choices in {"method": get_args(Method), "learn": get_args(Learn)}.items():
+            if getattr(self, name) not in choices:
+                raise UserError(f"`{name}` must be one of: {', '.join(choices)}.")
+        if self.method == "paper" and self.learn in ("lora", "both"):
+            raise UserError("The paper method learns embeddings only. Use `fast` for a LoRA.")
+        if self.learning_rate and self.learn == "lora":
+            raise UserError("A LoRA finds its own step size. Set `learning_rate` to 0.")
         least = dict.fromkeys(("num_concepts", "steps", "learning_rate", *FOR_SAMPLES), 0)
         for name, bound in (least | {"vectors": 1}).items():
             if not bound <= getattr(self, name) < math.inf:
@@ -128,7 +140,14 @@ class Settings:
             check_word(word)
 
     def grouping(self) -> GroupSettings:
-        return GroupSettings(self.num_concepts, self.find, self.looks, self.ignore_colour)
+        """A number that was asked for holds, however the folders are named."""
+        by: By = "content" if self.num_concepts else "auto"
+        return GroupSettings(self.num_concepts, self.find, self.looks, self.ignore_colour, by)
+
+    def bounds(self, with_lora: bool) -> tuple[int, int]:
+        """The least and the most steps."""
+        least = LEAST_LORA_STEPS if with_lora else self.recipe.least_steps
+        return self.steps or least, self.steps or self.recipe.most_steps
 
     def sampling(self, own: Sampling) -> Sampling:
         """With the model's `own` where nothing is set."""
