@@ -5,17 +5,17 @@ import json
 import sys
 from pathlib import Path
 
-import torch
-
-from ..formats.files import fill_new_folder, safe_name, saving
+from ..formats.files import fill_new_folder, read_text, safe_name, saving
 from ..formats.picture_files import PictureFiles
 from ..formats.picture_folders import check_apart
 from ..formats.trainers import LAYOUT_HELP, TRAINERS
 from ..formats.training_sets import SetWriter
 from ..kernels.errors import UserError
 from ..kernels.grouping import Groups
+from ..kernels.grouping.edits import apply_edits, parse
 from ..kernels.progress import Observer
 from ..sheets.groups import group_sheet, summary
+from .device import best_device
 from .finding import (
     add_feature_options,
     add_grouping_options,
@@ -43,31 +43,45 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         choices=list(TRAINERS),
         help=f"Also write a training set, as {TRAINING_SET} in that folder. {LAYOUT_HELP}",
     )
+    parser.add_argument(
+        "--edits",
+        type=Path,
+        metavar="FILE",
+        help="Corrections to the groups: what Find Groups has in `edits`, or lines of your own.",
+    )
     add_grouping_options(parser)
     add_feature_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     settings = grouping_settings(options)
-    name = safe_name(options.name)
+    name, store = safe_name(options.name), feature_store(options)
+    edits = _read_edits(options.edits) if options.edits else ""
     if options.layout and not options.out:
         raise UserError("--layout writes a training set. Say where, with --out.")
     if options.out:
         check_apart(options.out, options.pictures)
         prepare_out(options.out)
-    available = torch.accelerator.is_available() and torch.accelerator.current_accelerator()
-    device = available or torch.device("cpu")
     with terminal_progress() as observe:
-        pictures = PictureFiles(options.pictures, feature_store(options), observe)
-        groups = group_by_options(options, device, pictures, settings, observe=observe)
+        pictures = PictureFiles(options.pictures, store, observe)
+        groups = group_by_options(options, best_device(), pictures, settings, observe=observe)
+        groups = apply_edits(groups, edits, store)
     print(*summary(groups), sep="\n", file=sys.stderr)
     if not options.out:
         print(json.dumps(groups.report, indent=2))
         return
-
     with terminal_progress() as observe, saving("the groups"):
         files = _save(groups, options.out / name, options.layout, observe)
     print(*files, sep="\n")
+
+
+def _read_edits(path: Path) -> str:
+    """A bad line is refused before any work."""
+    try:
+        parse(text := read_text(path))
+    except UserError as error:
+        raise UserError(f"Cannot read '{path}': {error}") from error
+    return text
 
 
 def _save(groups: Groups, wanted: Path, layout: str | None, observe: Observer) -> list[Path]:

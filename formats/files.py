@@ -1,6 +1,7 @@
 """Names and paths that come from a workflow, and writes that cannot be seen half done."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -125,6 +126,16 @@ def file_stamp(*paths: Path) -> str:
     """Changes when any of the files is replaced, edited or renamed, whatever its dates say."""
     signs = [(path, signs_of_change(path, among=len(paths))) for path in paths]
     return hashlib.sha256(repr(signs).encode()).hexdigest()
+
+
+def read_text(path: Path) -> str:
+    """A text that someone has saved, in the encoding that its byte order mark says, or UTF-8."""
+    try:
+        return (data := path.read_bytes()).decode(json.detect_encoding(data))
+    except OSError as error:
+        raise UserError(f"{error.strerror}.") from error
+    except UnicodeError as error:
+        raise UserError("not Unicode text. Save it as UTF-8.") from error
 
 
 def check_version(found: int, known: int, path: Path) -> None:

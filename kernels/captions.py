@@ -34,7 +34,7 @@ def _mentions(text: str, words: str) -> Iterator[re.Match[str]]:
     pieces = unicodedata.normalize("NFC", words).replace("_", " ").split()
     if not pieces:
         return
-    for found in re.finditer(r"[ \t_]+".join(map(re.escape, pieces)), text, re.IGNORECASE):
+    for found in re.finditer(r"(?:[^\S\n]|_)+".join(map(re.escape, pieces)), text, re.IGNORECASE):
         edges = (text[max(at - 1, 0) : at + 1] for at in found.span())
         if not any(len(pair) == 2 and all(map(_is_spaced, pair)) for pair in edges):
             yield found

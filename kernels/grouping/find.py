@@ -155,7 +155,6 @@ def _alone(pictures: Pictures, entries: Sequence[Entry], copies: Mapping[int, in
         duplicates={copy: original for copy, original in sorted(pairs) if copy != original},
         masks=None,
         pictures=pictures,
-        previews=tuple(entry["preview"] for entry in entries),
     )
 
 

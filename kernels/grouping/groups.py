@@ -34,7 +34,6 @@ class Groups:
     duplicates: Mapping[int, int]  # each near-duplicate's original, whose groups it shares
     masks: Tensor | None  # of parts: uint8 [N, K, h, w], 0 or 255, stretched over the whole picture
     pictures: Pictures  # where to read them again
-    previews: tuple[Tensor, ...] = ()  # uint8 [3, h, w]: each whole picture, small
     settings: GroupSettings = field(default_factory=GroupSettings)  # that they were found with
     extractor: str = ""  # the name of the one that they were found with
     features: Loadable[Extractor] | None = None  # that extractor, if the caller holds it anyway

@@ -28,6 +28,7 @@ pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="The faults are made with Linux's limits"
 )
 JOBS = short_jobs()
+SAVERS = ["ConceptSave", "ConceptSaveDataset", "ConceptSaveLabels", "KMMSaveLatents"]
 
 
 class RefusingHub(BaseHTTPRequestHandler):
@@ -81,6 +82,10 @@ def saving(kind, name, seed=1):
     if kind == "KMMSaveLatents":
         drawn = node("KMMGenerate", gan=["gan", 0], count=2, seed=seed)
         return LOADERS | {"drawn": drawn, "work": node(kind, latents=["drawn", 1], name=name)}
+    if kind == "ConceptSaveDataset":
+        found = node("ConceptGroups", folder="corners", features=["pixels", 0], num_groups=seed)
+        save = node(kind, groups=["found", 0], name=name, layout="kohya")
+        return LOADERS | {"found": found, "work": save}
     graph = short_jobs(seed)[kind]
     graph["work"]["inputs"]["name"] = name
     graph["sorted"]["inputs"]["images"] = ["few" if seed == 1 else "many", 0]  # for another table
@@ -134,10 +139,12 @@ def test_after_all_of_those_the_stock_sampler_draws_what_it_did(host, first_samp
 
 
 @pytest.mark.parametrize("fault", [full_disk, read_only])
-@pytest.mark.parametrize("kind", ["ConceptSave", "ConceptSaveLabels", "KMMSaveLatents"])
+@pytest.mark.parametrize("kind", SAVERS)
 def test_a_save_that_fails_leaves_nothing_and_then_needs_no_work_done_again(host, kind, fault):
     name = f"{fault.__name__}_{kind}"
     graph, before = saving(kind, name), stored(host)
+    if "found" in graph:  # Find Groups has a sheet of its own to write
+        host.run(LOADERS | {"found": graph["found"]})
     with fault(host) as cause, pytest.raises(JobError, match=f"Cannot save .*{cause}"):
         host.run(graph)
     assert stored(host) == before
@@ -150,7 +157,7 @@ def test_a_save_that_fails_leaves_nothing_and_then_needs_no_work_done_again(host
     assert all(host.download(file) for file in entry["outputs"]["work"]["files"])
 
 
-@pytest.mark.parametrize("kind", ["ConceptSave", "ConceptSaveLabels", "KMMSaveLatents"])
+@pytest.mark.parametrize("kind", SAVERS)
 def test_two_saves_under_one_name_keep_both(host, kind):
     first = outcome(host, saving(kind, f"twice_{kind}", seed=1))
     before = stored(host)

@@ -103,6 +103,7 @@ def test_comfyuis_own_loader_reads_the_kohya_layout(kohya, data):
         ("A Cat.", "A Cat."),
         ("photo of [trigger]", "photo of cat"),
         ("a sks dog asleep", "a cat asleep"),
+        ("a sks\xa0dog", "a cat"),
     ],
 )
 def test_a_caption_gets_the_trigger_once(caption, expected):
@@ -297,3 +298,13 @@ def test_the_command_writes_a_training_set_and_loads_no_extractor(kohya, tmp_pat
     config = Path(capsys.readouterr().out.splitlines()[-1])
     assert captions_in(config.parent) == CAPTIONS and not loads
     assert {folder.parent for folder, _, _ in subsets(config)} == {config.parent}
+
+
+def test_the_command_saves_the_groups_as_corrected(kohya, tmp_path, capsys):
+    edits, command = tmp_path / "edits.txt", ["group", str(kohya), "--out", str(tmp_path / "o")]
+    edits.write_text("<rex>: group of b.JPG\r\ndrop: 一.png\r\n", "utf-8-sig")
+    assert main([*command, "--layout", "kohya", "--edits", str(edits)]) == 0
+    found = captions_in(Path(capsys.readouterr().out.splitlines()[-1]).parent)
+    assert {Path(name).parent.name for name in found} == {"10_rex", "2_rex", "5_ohwx man"}
+    assert main([*command, "--edits", "missing.txt"]) == 1
+    assert "Cannot read 'missing.txt'" in capsys.readouterr().err

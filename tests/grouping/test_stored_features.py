@@ -60,6 +60,6 @@ def test_other_features_are_not_taken_from_the_store(pixels):
 def test_a_preview_is_the_whole_picture_in_its_own_shape(pixels):
     tall = torch.zeros(3, 880, 220)
     tall[:, :100] = 1
-    (preview,) = find_groups(InMemory([tall]), pixels, GroupSettings()).previews
-    assert preview.shape == (3, 220, 55)
-    assert (preview[:, :20].min(), preview[:, 30:].max()) == (255, 0)
+    (source,) = find_groups(InMemory([tall]), pixels, GroupSettings()).sources
+    assert source.picture.shape == (3, 512, 128)
+    assert (source.picture[:, :46].min(), source.picture[:, 70:].max()) == (1, 0)
