@@ -4,8 +4,6 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from safetensors.torch import load
-
 from ..kernels.concepts.discovery.result import Discovery
 from ..kernels.errors import UserError
 from .concept_sets import (
@@ -19,7 +17,7 @@ from .concept_sets import (
 from .loras import lora_in, lora_tensors
 from .private_store import PrivateStore
 from .stores import Store
-from .tensor_files import from_json_tensor, json_tensor, tensor_bytes
+from .tensor_files import from_json_tensor, json_tensor
 
 MOST_BYTES = 2**31
 TRAINING, LORAS = "training.", "loras."
@@ -38,7 +36,7 @@ class ResultFolder:
 
     def load(self, key: str) -> Discovery | None:
         try:
-            return self._discovery(load(content)) if (content := self.store.read(key)) else None
+            return self._discovery(tensors) if (tensors := self.store.read_tensors(key)) else None
         except Exception as error:  # damaged data can make a reader raise anything
             logging.warning("The kept result %s is damaged (%r). Training again.", key, error)
             return None
@@ -57,7 +55,7 @@ class ResultFolder:
         tensors |= {TRAINING + name: each for name, each in (found.concepts.training or {}).items()}
         for lora in filter(None, (concept.lora for concept in found.concepts.concepts)):
             tensors |= {f"{LORAS}{lora.identity}.{k}": v for k, v in lora_tensors(lora).items()}
-        return self.store.write(key, tensor_bytes(tensors))
+        return self.store.write_tensors(key, tensors)
 
     def _discovery(self, tensors: Tensors) -> Discovery | None:
         header = from_json_tensor(tensors["header"])

@@ -6,7 +6,6 @@ from datetime import timedelta
 from pathlib import Path
 
 from safetensors import SafetensorError
-from safetensors.torch import load, save
 
 from ..kernels.concepts.discovery.parameters import State
 from .stores import Store
@@ -24,13 +23,13 @@ class SnapshotFolder:
 
     def load(self, key: str) -> State | None:
         try:
-            return load(content) if (content := self.store.read(key)) else None
+            return self.store.read_tensors(key)
         except SafetensorError:
             logging.warning("The snapshot %s is damaged. Starting again.", key)
             return None
 
     def save(self, key: str, state: State) -> None:
-        self.store.write(key, save(dict(state)))
+        self.store.write_tensors(key, state)
 
     def remove(self, key: str) -> None:
         self.store.remove(key)

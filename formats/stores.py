@@ -2,18 +2,27 @@
 
 import logging
 import os
+import shutil
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TypeVar
+
+from torch import Tensor
 
 from .files import write_atomically
+from .tensor_files import read_copies, write_tensors
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Store:
-    """Bytes by key. Those unused for longest go first, and a failing disk costs only time."""
+    """Files by key. Those unused for longest go first, and a failing disk costs only time."""
 
     folder: Path
     suffix: str
@@ -21,24 +30,22 @@ class Store:
     unused_for: timedelta = timedelta.max
 
     def read(self, key: str) -> bytes | None:
-        try:
-            content = self._path(key).read_bytes()
-        except OSError:
-            return None
-        with suppress(OSError):
-            os.utime(self._path(key))
-        return content
+        return self._read(key, Path.read_bytes)
+
+    def read_tensors(self, key: str) -> dict[str, Tensor] | None:
+        return self._read(key, read_copies)
 
     def write(self, key: str, content: bytes) -> bool:
         """Whether it was kept. It stays until the next write, even if it alone is too large."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_atomically({self._path(key): content})
-        except OSError as error:
-            logging.warning("Cannot keep a file in %s: %s", self.folder, error)
-            return False
-        self.tidy(keep=key)
-        return True
+        return self._write(key, lambda path: write_atomically({path: content}))
+
+    def write_tensors(self, key: str, tensors: Mapping[str, Tensor]) -> bool:
+        def write(path: Path) -> None:
+            with TemporaryDirectory(".partial", ".", self.folder) as drafts:
+                write_tensors(draft := Path(drafts, "draft"), tensors)
+                draft.replace(path)
+
+        return self._write(key, write)
 
     def remove(self, key: str) -> None:
         with suppress(OSError):
@@ -55,7 +62,26 @@ class Store:
         for unused, _, draft in self._by_last_use(".*.partial"):
             if unused.days > 0:
                 with suppress(OSError):
-                    draft.unlink()
+                    (shutil.rmtree if draft.is_dir() else os.remove)(draft)
+
+    def _read(self, key: str, read: Callable[[Path], T]) -> T | None:
+        try:
+            content = read(self._path(key))
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(self._path(key))
+        return content
+
+    def _write(self, key: str, write: Callable[[Path], None]) -> bool:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write(self._path(key))
+        except OSError as error:
+            logging.warning("Cannot keep a file in %s: %s", self.folder, error)
+            return False
+        self.tidy(keep=key)
+        return True
 
     def _by_last_use(self, pattern: str) -> list[tuple[timedelta, int, Path]]:
         now, found = time.time(), []

@@ -4,6 +4,7 @@ import os
 import time
 from datetime import timedelta
 
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,6 +26,14 @@ def test_a_store_holds_the_latest_file_and_otherwise_keeps_to_its_size(tmp_path_
         assert sum(path.stat().st_size for path in store.folder.iterdir()) <= max(size, 10)
 
 
+def test_tensors_that_alone_are_too_large_are_kept_even_as_views_of_each_other(tmp_path):
+    store, values = Store(tmp_path, ".x", most_bytes=10), torch.arange(12.0).view(3, 4)
+    tensors = {"all": values, "row": values[1], "turned": values.T, "none": values[:0]}
+    assert store.write_tensors("old", tensors) and store.write_tensors("new", tensors)
+    torch.testing.assert_close(store.read_tensors("new"), tensors)
+    assert (store.read_tensors("old"), len(list(tmp_path.iterdir()))) == (None, 1)
+
+
 def test_what_was_unused_for_longest_goes_first(tmp_path):
     store = Store(tmp_path, ".x", most_bytes=2)
     for seconds, key in enumerate("ab"):
@@ -40,5 +49,8 @@ def test_abandoned_files_and_drafts_are_cleared_out_and_nothing_else_is(tmp_path
     for name, unused in days.items():
         (tmp_path / name).touch()
         age(tmp_path / name, unused * DAY)
+    (killed := tmp_path / ".killed.partial").mkdir()
+    (killed / "draft").touch()
+    age(killed, 2 * DAY)
     Store(tmp_path, ".x", 100, timedelta(days=30)).tidy()
     assert {path.name for path in tmp_path.iterdir()} == {"new.x", ".new.partial", "notes.txt"}
