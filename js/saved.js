@@ -7,9 +7,10 @@ import { LOAD, SAVE } from "./wiring.js";
 
 const HEIGHT = 52;
 const LOADERS = { [SAVE]: LOAD, KMMSaveLatents: "KMMLoadLatents" };
+const LORA_LOADERS = ["LoraLoader", "LoraLoaderModelOnly"];
 
-// The host lists a folder's files once, when the page loads. These came later.
-const savedSinceLoad = Object.fromEntries(Object.values(LOADERS).map((kind) => [kind, new Set()]));
+// The host lists a folder's files once, when the page loads. These came later, by kind of node.
+const savedSinceLoad = {};
 
 export function addPlace(node) {
   const status = statusLine();
@@ -25,12 +26,14 @@ export function addPlace(node) {
 export function offerSaved(node) {
   const later = savedSinceLoad[node.comfyClass];
   if (!later) return;
-  const { options } = widget(node, "name");
+  const { options } = widget(node, LORA_LOADERS.includes(node.comfyClass) ? "lora_name" : "name");
   options.values = [...new Set([...later, ...options.values])];
 }
 
-export function noteSaved({ kind, entry }) {
+export function noteSaved({ kind, entry, loras = [] }) {
   if (!LOADERS[kind]) return;
-  savedSinceLoad[LOADERS[kind]].add(entry);
+  const note = (loader, names) => (savedSinceLoad[loader] ??= []).push(...names);
+  note(LOADERS[kind], [entry]);
+  for (const loader of LORA_LOADERS) note(loader, loras);
   allNodes().forEach(offerSaved);
 }

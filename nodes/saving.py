@@ -42,9 +42,9 @@ class SavingNode(io.ComfyNode):
     ) -> io.NodeOutput:
         """`place` is shown on the node, and those of `files` in the output folder can be fetched.
 
-        `entry` is what a loader's list calls the new file.
+        `entry` is what a loader's list calls the new file, and `ui` may list new `loras`.
         """
         _reported[cls.define_schema().node_id, name] |= (states := file_states(files))
-        show_saved(place, states, entry)
+        show_saved(place, states, entry, ui.get("loras", []))
         served = [download_entry(path) for path in files if path.is_relative_to(output_folder())]
         return io.NodeOutput(ui=ui | {"files": served})

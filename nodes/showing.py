@@ -54,8 +54,8 @@ def show_summary(summary: Summary, concepts: ConceptSet | None = None) -> dict[s
     return {"summary": [str(summary)]}
 
 
-def show_saved(place: Path, files: FileStates, entry: str) -> None:
-    _show({"place": str(place), "files": files, "entry": entry}, entry=entry)
+def show_saved(place: Path, files: FileStates, entry: str, loras: list[str]) -> None:
+    _show({"place": str(place), "files": files, "entry": entry}, entry=entry, loras=loras)
 
 
 @contextmanager
@@ -127,7 +127,7 @@ def _key(job: JobGraph, node: str, with_files: bool = False) -> str:
     return job.key(node, with_files)
 
 
-def _show(content: Shown, **news: str) -> None:
+def _show(content: Shown, **news: object) -> None:
     if running := running_node():
         job, node = running
         galleries().save(_key(job, node, with_files=True), content)

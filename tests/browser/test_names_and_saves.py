@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from cards import (
     COMPOSER,
     DISCOVER,
@@ -25,6 +26,7 @@ from cards import (
 from graphs import discovery_graph
 from jobs import quickly, run
 from playwright.sync_api import expect
+from safetensors.torch import save_file
 
 from concept_discovery.demo.examples import workflow
 from concept_discovery.formats.library import load_concepts
@@ -251,3 +253,32 @@ def test_a_workflow_of_the_first_release_runs_with_its_rename(comfy, renderer):
         assert now["inputs"] | stored[node]["inputs"] == now["inputs"]
     assert run(comfy, quickly())[0][SAVE]["text"][0].endswith("_boot")
     expect_names(comfy, "boot", "c2")
+
+
+@in_one_renderer
+def test_a_loras_card_has_its_trigger_and_load_lora_offers_it_once_saved(comfy, server, renderer):
+    (path := server.data / "models/loras/bought.safetensors").parent.mkdir(exist_ok=True)
+    factors = {f"lora_unet_conv_in.lora_{part}.weight": torch.ones(2, 2) for part in ("down", "up")}
+    save_file(factors, path, {"modelspec.trigger_phrase": "sks fox"})
+    comfy.load({"nodes": [], "links": [], "version": 0.4})
+    comfy.page.evaluate(
+        """() => {
+            const kinds = ["ConceptLoad", "ConceptSave", "LoraLoader"];
+            const [load, save, stock] = kinds.map((kind) => LiteGraph.createNode(kind));
+            for (const [n, node] of [load, save, stock].entries()) {
+                node.pos = [100 + 420 * n, 150];
+                app.graph.add(node);
+            }
+            load.connect(0, save, 0);
+        }"""
+    )
+    set_widget(comfy, "1", "name", "lora:bought.safetensors")
+    expect_names(comfy, "bought")
+    assert copied(comfy, 0) == "sks fox"
+    set_widget(comfy, "1", "trigger", "a fox")
+    set_widget(comfy, "2", "name", "mine")
+    run(comfy, quickly())
+    expect_saved(comfy, "models/embeddings/mine")
+    assert str(Path("mine/mine_bought.safetensors")) in comfy.page.evaluate(OFFERED, "LoraLoader")
+    card(comfy, 0).get_by_role("button", name="Copy").click()
+    expect(status(comfy)).to_have_text("Copied a fox. It needs the LoRA mine_bought.")
