@@ -10,6 +10,7 @@ from .space import place
 
 # Of a member's usual gain. Strays are judged more mildly, as a set's own pictures mostly belong.
 LEAST_GAIN = 0.45  # at 0.2, over half of the photos of an unknown class would get a group
+USUAL_GAIN = 0.5  # where no group has two members to show it; among photos it is 0.4 to 0.7
 REACH = 4  # times the loneliest member's squared distance to its group: twice as far
 AT_ONCE = 1024  # points
 
@@ -24,7 +25,7 @@ def match_groups(points: Tensor, known: Tensor, labels: Tensor, blank: Tensor | 
     """For points [N, F], among the `known` [M, F] with their `labels` [M] from 0 to K - 1.
 
     A point's gain is how much nearer its group is than `blank` [F], the point of an empty picture.
-    Without that, its distance alone counts. Without a group of two, every point has a match.
+    Without that, its distance alone counts, against the distances within the groups.
     Known points with the label -1 were rejected, and what is more like them has no match either.
     """
     rejected, known, labels = known[labels < 0], known[labels >= 0], labels[labels >= 0]
@@ -44,7 +45,7 @@ def match_groups(points: Tensor, known: Tensor, labels: Tensor, blank: Tensor | 
     if blank is None:
         if (reach := REACH * among.nan_to_num(0).max()) > 0:
             shares = 1 - (1 - LEAST_GAIN) * to_group / reach
-    elif (usual := _gains(among, known, blank).nanmedian()) > 0:
+    elif (usual := _gains(among, known, blank).nanmedian().nan_to_num(USUAL_GAIN)) > 0:
         shares = _gains(to_group, points, blank) / usual
     shares = shares.nan_to_num(0).clamp(0, 1)
     shares = shares.where(to_rejected >= to_group, shares * LEAST_GAIN * to_rejected / to_group)

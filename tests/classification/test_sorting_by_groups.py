@@ -16,6 +16,7 @@ from concept_discovery.cli import main
 from concept_discovery.demo.garments import GARMENTS, TINTS
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
 from concept_discovery.kernels.grouping.by_hand import confirmed_groups
+from concept_discovery.kernels.grouping.neighbours import NEIGHBOURS
 from concept_discovery.kernels.grouping.open_set import LEAST_GAIN, match_groups
 from concept_discovery.kernels.pictures import resized
 
@@ -54,7 +55,7 @@ def test_a_match_is_the_nearest_group_if_it_gains_enough_whatever_the_other_poin
 
     def gains(some, group, skipped=0):
         squared = pairwise_distances(some, known[labels == group], "sqeuclidean")
-        nearest = torch.tensor(squared).sort().values[:, skipped : skipped + 3].mean(1)
+        nearest = torch.tensor(squared).sort().values[:, skipped : skipped + NEIGHBOURS].mean(1)
         return 1 - nearest / some.square().sum(1)
 
     groups = range(len(sizes))
@@ -78,6 +79,12 @@ def test_new_pictures_get_their_group_and_other_things_no_match(clip, unseen_set
     ]
     assert results.pictures[3].equal(new.pictures[3])
     json.dumps(results.report, allow_nan=False)
+
+
+def test_one_example_of_each_group_is_enough_for_no_match():
+    known, labels, blank = torch.eye(4)[:2], torch.arange(2), torch.eye(4)[3]
+    points = F.normalize(torch.tensor([[0.2, 1, 0.3, 0], [0.1, 0, 1, 0]]))
+    assert match_groups(points, known, labels, blank).labels.tolist() == [1, -1]
 
 
 def test_what_was_dropped_turns_away_its_own_kind_but_spare_shots_turn_away_nothing():

@@ -1,0 +1,76 @@
+"""Sort By Groups on real photos: the share right, and how often it says "no match"."""
+
+import argparse
+import random
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..backends.resident import Resident
+from ..formats.feature_folder import FeatureFolder
+from ..kernels.concepts.classification.by_groups import sort_by_groups
+from ..kernels.concepts.classification.predictions import NO_MATCH
+from ..kernels.features import Extractor, Loadable
+from ..kernels.grouping.by_hand import confirmed_groups
+from ..kernels.pictures import InMemory
+from ..networks.extractors import DEFAULT, load_extractor
+from ._photos import as_tensor, class_folders
+
+UNKNOWN = 5  # classes in each set that have no group
+SHAPES = ((1, 6), (5, 1), (5, 3), (5, 6), (20, 6))  # groups, and examples in each
+
+
+def trial(
+    classes: list[list[Tensor]],
+    shape: tuple[int, int],
+    features: Loadable[Extractor],
+    store: FeatureFolder,
+    draw: random.Random,
+) -> Counter[str]:
+    count, each = shape
+    drawn = [draw.sample(own, len(own)) for own in draw.sample(classes, count + UNKNOWN)]
+    examples = InMemory([photo for own in drawn[:count] for photo in own[:each]])
+    groups = confirmed_groups(examples, F.one_hot(torch.arange(count).repeat_interleave(each)))
+    new = [(number, photo) for number, own in enumerate(drawn) for photo in own[each:]]
+    results = sort_by_groups(groups, InMemory([photo for _, photo in new]), features, store)
+    outcomes: Counter[str] = Counter()
+    for (number, _), prediction in zip(new, results.predictions, strict=True):
+        kind = "known" if number < count else "unknown"
+        right = kind == "known" and prediction.label == groups.names[number]
+        outcome = "right" if right else NO_MATCH if prediction.label == NO_MATCH else "wrong group"
+        outcomes.update([kind, f"{kind}, {outcome}"])
+    return outcomes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", nargs="+", type=Path, default=[], help="of class folders")
+    parser.add_argument("--classes", type=int, default=30, help="to draw from each")
+    parser.add_argument("--sets", type=int, default=20)
+    parser.add_argument("--features", default=DEFAULT)
+    options = parser.parse_args()
+    if not options.photos:
+        print("Skipped: give --photos a folder of classes. See docs/classifying.md.")
+        return
+    features = Resident(load_extractor(options.features))
+    for folder in options.photos:
+        chosen = random.Random(0).sample([*class_folders(folder).values()], options.classes)
+        classes = [[*map(as_tensor, own)] for own in chosen]
+        print(f"{folder.name}: {sum(map(len, classes))} photos of {len(classes)} classes")
+        with tempfile.TemporaryDirectory() as kept:
+            store = FeatureFolder(Path(kept))
+            for shape in SHAPES:
+                draws = map(random.Random, range(options.sets))
+                total = sum(
+                    (trial(classes, shape, features, store, d) for d in draws), Counter[str]()
+                )
+                shares = (
+                    f"{name} {total[name] / total[name.partition(',')[0]]:.1%}"
+                    for name in sorted(total)
+                    if "," in name
+                )
+                print("  {} groups of {}:".format(*shape), "; ".join(shares), flush=True)
