@@ -8,11 +8,12 @@ from .host import PACK
 from .server import Graph
 
 FOLDER = PACK / "workflows"
-NAMES = sorted(path.stem for path in FOLDER.glob("*.json"))
+# Each example's name, title and description, in the order of the Templates list.
+LISTED = json.loads((PACK / "js" / "examples.json").read_text(encoding="utf-8"))
+NAMES = [name for name, _, _ in LISTED]
 MADE_FOR = 512  # the side of the examples' pictures
 LENGTHS = {  # the inputs that are in pixels, by node type
     "EmptyLatentImage": ("width", "height"),
-    "SolidMask": ("width", "height"),
     "GrowMask": ("expand",),
 }
 DEMO_CLIP = "open_clip/demo-clip"
@@ -20,11 +21,13 @@ DEMO_CLIP = "open_clip/demo-clip"
 # The demo's stand-ins for what a user would download or bring, by input and value.
 STAND_INS = {
     ("folder", "pictures"): "garments",
+    ("folder", "new pictures"): "garments",
     ("folder", "paintings"): "garments",
     ("folder", "scenes"): "garments",
     ("folder", "faces"): "garments",
     ("folder", "generated"): "garments",
     ("originals", "pictures"): "garments",
+    ("originals", "new pictures"): "garments",
     ("ignore_colour", "False"): True,  # each kind of garment comes in every tint
     ("gan_name", "ffhq.pkl"): "dcgan_garments.pth",
     ("extractor", "timm/resnet18.a1_in1k"): "pixels",

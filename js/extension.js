@@ -11,6 +11,7 @@ import { followJobs } from "./jobs.js";
 import { refreshPanels } from "./panels.js";
 import { addPlace, offerSaved } from "./saved.js";
 import { addSummary } from "./summary.js";
+import { describeTemplates } from "./templates.js";
 import { addUpload } from "./upload.js";
 import { DISCOVER, LOAD, NAME, SAVERS } from "./wiring.js";
 
@@ -23,6 +24,7 @@ app.registerExtension({
       document.head.append(element("link", { rel: "stylesheet", href }));
     }
     completeNames();
+    describeTemplates();
     followJobs();
     api.addEventListener("graphChanged", () => refreshPanels());
   },

@@ -8,7 +8,7 @@ FEW_STEPS = {
     "DiscoverConcepts": {"steps": 2, "samples": 1, "features": ["100", 0]},
     "ConceptGroups": {"features": ["100", 0]},
     "KSampler": {"steps": 2},
-    "ConceptAttentionMaps": {"steps": 1},
+    "ConceptAttentionMaps": {"steps": 1, "features": ["100", 0]},
     "ConceptClassifier": {"max_draws": 1},
     "KMMLatentMatch": {"steps": 3, "pool": 16},
     "KMMWeightSweep": {"steps": 3, "pool": 16},
@@ -22,6 +22,8 @@ def quickly(**changes):
     def swap(graph):
         for each in on_the_demo(graph).values():
             kind = each["class_type"]
+            if each["inputs"].get("extractor") == "dinov2-small":
+                each["inputs"]["extractor"] = "pixels"
             each["inputs"] |= FEW_STEPS.get(kind, {}) | changes.get(kind, {})
         return graph | {"100": node("ConceptFeatures", extractor="pixels")}
 

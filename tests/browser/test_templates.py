@@ -1,6 +1,7 @@
 """The example workflows, as the template browser offers them."""
 
 import io
+import re
 from itertools import combinations
 
 import pytest
@@ -8,7 +9,7 @@ from jobs import quickly, run
 from PIL import Image
 from playwright.sync_api import expect
 
-from concept_discovery.demo.examples import FOLDER, NAMES, api_version, workflow
+from concept_discovery.demo.examples import FOLDER, LISTED, NAMES, api_version, workflow
 
 TITLE_HEIGHT = 30
 CHOSEN = {
@@ -31,17 +32,19 @@ def overlap(first, second):
     )
 
 
-def test_the_template_browser_shows_every_example_and_opens_one(comfy):
+def test_the_template_browser_lists_the_examples_in_order_and_opens_the_starter(comfy):
     page = comfy.page
     page.evaluate("void app.extensionManager.command.execute('Comfy.BrowseTemplates')")
     page.get_by_role("dialog").get_by_text("concept-discovery", exact=True).first.click()
-    for name in NAMES:
-        expect(page.get_by_test_id(f"template-workflow-{name}")).to_be_attached()
-    card = page.get_by_test_id("template-workflow-discover_objects")
+    cards = page.get_by_test_id(re.compile("^template-workflow-"))
+    titles = [f"{place:02}. {title}" for place, (_, title, _) in enumerate(LISTED, 1)]
+    expect(cards.locator("h3")).to_have_text(titles)
+    expect(cards).to_contain_text([description for _, _, description in LISTED])
+    card = cards.first
     card.scroll_into_view_if_needed()
     expect(card.locator("img").first).to_have_js_property("naturalWidth", 400)
     card.click()
-    page.wait_for_function("app.graph.getNodeById(3)?.type === 'DiscoverConcepts'")
+    page.wait_for_function("app.graph.getNodeById(2)?.type === 'ConceptGroups'")
     expect(page.get_by_role("dialog")).to_be_hidden()
     # The test host goes without ComfyUI's own templates.
     comfy.errors[:] = [
@@ -50,8 +53,8 @@ def test_the_template_browser_shows_every_example_and_opens_one(comfy):
 
 
 def test_each_example_has_a_thumbnail_an_api_version_a_note_and_its_models():
-    assert sorted(path.stem for path in FOLDER.glob("*.jpg")) == NAMES
-    assert sorted(path.stem for path in FOLDER.glob("api/*")) == NAMES
+    for pattern in ("*.json", "*.jpg", "api/*"):
+        assert sorted(path.stem for path in FOLDER.glob(pattern)) == sorted(NAMES)
     for name in NAMES:
         nodes = workflow(name)["nodes"]
         (note,) = (n["widgets_values"][0] for n in nodes if n["type"] == "MarkdownNote")
