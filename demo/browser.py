@@ -1,5 +1,6 @@
 """ComfyUI's own front end in a headless Chromium, for the tests and for `make workflows`."""
 
+import json
 import os
 import re
 import shutil
@@ -90,6 +91,11 @@ class FrontEnd:
 
     def workflow(self) -> Workflow:
         return self.page.evaluate("JSON.parse(JSON.stringify(app.graph.serialize()))")
+
+    def exported(self) -> Workflow:
+        """What Export gives, which lists a widget among a node's inputs only if it is wired."""
+        export = "async () => JSON.stringify((await app.graphToPrompt()).workflow)"
+        return json.loads(self.page.evaluate(export))
 
     def api_graph(self) -> Graph:
         """What Export (API) gives, less the inputs that only one front end or another adds."""

@@ -1,5 +1,6 @@
 """Run a workflow that was made for Stable Diffusion on the demo's models."""
 
+import argparse
 import json
 from typing import Any
 
@@ -34,6 +35,16 @@ STAND_INS = {
     ("extractor", "timm/resnet50.tv_in1k"): DEMO_CLIP,
     ("extractor", "open_clip/ViT-B-32/openai"): DEMO_CLIP,
 }
+
+
+def chosen_names(description: str | None) -> list[str]:
+    """The examples that the command line names, or all."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar="EXAMPLE", help="all, if none is given")
+    names = parser.parse_args().names
+    if unknown := [name for name in names if name not in NAMES]:
+        parser.error(f"js/examples.json does not list {', '.join(unknown)}")
+    return names or NAMES
 
 
 def workflow(name: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from concept_discovery.demo.examples import FOLDER, LISTED, NAMES, api_version, 
 TITLE_HEIGHT = 30
 CHOSEN = {
     *("folder", "originals", "name", "gan_name", "extractor", "feature_weights", "class_names"),
-    *("find", "num_concepts", "looks", "prompt", "keep", "rename", "only"),
+    *("find", "num_concepts", "looks", "prompt", "keep", "rename", "only", "learn"),
 }
 LOADED_NODES = """() => app.graph.nodes.map((node) => ({
     id: String(node.id),
@@ -65,6 +65,14 @@ def test_each_example_has_a_thumbnail_an_api_version_a_note_and_its_models():
                 assert model["url"] in note
             elif node["type"] == "KMMLoadGAN":
                 assert f"/{node['widgets_values'][0]})" in note
+
+
+def test_the_starter_goes_from_the_board_to_a_picture_through_a_lora():
+    graph = api_version("start_here")
+    inputs = {node["class_type"]: node["inputs"] for node in graph.values()}
+    assert inputs["DiscoverConcepts"]["learn"] == "lora"
+    assert graph[inputs["DiscoverConcepts"]["groups"][0]]["class_type"] == "ConceptGroups"
+    assert graph[inputs["KSampler"]["positive"][0]]["class_type"] == "ConceptANDComposer"
 
 
 def test_the_examples_leave_the_packs_settings_at_their_defaults(server):
