@@ -2,7 +2,7 @@
 
 A hook on the conditioning wraps the host's batched model call. Each term is predicted on its own in
 that one call, and the composed result goes back in the positive's place. Guidance and whatever
-patches it then run as for any prompt. Where terms have LoRAs, the negative is composed likewise.
+patches it then run as for any prompt. Where terms have LoRAs or areas, so is the negative composed.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,14 +10,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
 from typing import Any, cast
+from uuid import uuid5
 
 import torch
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper
 from comfy.samplers import CFGGuider, get_area_and_mult
 from torch import Tensor
 
-from ...kernels.concepts.composition.terms import ALL_STEPS, Term, adapted_negative, compose
-from ...kernels.diffusion.lora import Lora
+from ...kernels.concepts.composition.regions import Area
+from ...kernels.concepts.composition.terms import (
+    ALL_STEPS,
+    Adaptation,
+    Term,
+    adapted_negative,
+    compose,
+)
 from ...kernels.errors import UserError
 from .composed_loras import LORAS, PromptLoras, RowLoras, loras_of, without_loras
 from .hook_carrier import CARRIER, Entry, without_carriers
@@ -114,18 +121,18 @@ class _Planned:
     coverage: Tensor
     fills_gaps: bool
     terms: dict[Term, int] = field(default_factory=dict)
-    adapted: dict[frozenset[Lora], int] = field(default_factory=dict)  # the base, by terms' LoRAs
+    adapted: dict[Adaptation, int] = field(default_factory=dict)  # the terms' own negatives
 
     def prediction(self, outputs: list[Tensor]) -> Tensor:
         differences = [
-            (outputs[slot] - outputs[self.adapted.get(term.loras, self.base)])
+            (outputs[slot] - outputs[self.adapted.get(term.adaptation, self.base)])
             * (self.coverage != 0)
             for term, slot in self.terms.items()
         ]
-        return compose(self.under_loras(self.base, outputs), list(self.terms), differences)
+        return compose(self.adapted_from(self.base, outputs), list(self.terms), differences)
 
-    def under_loras(self, slot: int, outputs: list[Tensor]) -> Tensor:
-        adapted = {loras: outputs[own] for loras, own in self.adapted.items()}
+    def adapted_from(self, slot: int, outputs: list[Tensor]) -> Tensor:
+        adapted = {key: outputs[own] for key, own in self.adapted.items()}
         return adapted_negative(outputs[slot], list(self.terms), adapted)
 
 
@@ -138,11 +145,12 @@ class _Step:
         self.batch, self._guider, self._x, self._sigma = _Batch(loras), guider, x, sigma
         self._count, self._asked = len(conds), None  # the negative's label, which cfg 1 leaves out
         self._negative = guider.conds.get("negative")
-        self._negative_slots: dict[PromptLoras | None, int] = {}
+        self._negative_slots: dict[tuple[PromptLoras | None, Area | None], int] = {}
         composed = {}
         for label, entries in enumerate(conds):
             if entries and NEGATIVE in entries[0]:
-                self._asked, self._negative, self._negative_slots[None] = label, entries, label
+                self._asked, self._negative = label, entries
+                self._negative_slots[None, None] = label
             elif entries and any(_is_composed(entry) or loras_of(entry) for entry in entries):
                 composed[label] = entries
             self.batch.add(None if label in composed else entries, label)
@@ -164,7 +172,7 @@ class _Step:
             if parts and label < self._count:
                 results[label] = _blend(parts, [part.prediction(outputs) for part in parts], 0.0)
         if self._asked is not None and (parts := self._guided):
-            own = [part.under_loras(cast(int, part.negative), outputs) for part in parts]
+            own = [part.adapted_from(cast(int, part.negative), outputs) for part in parts]
             results[self._asked] = _blend(parts, own, outputs[self._asked])
         return results
 
@@ -183,22 +191,46 @@ class _Step:
         if BASE not in base[0]:
             negative = None if self._asked is None else self._base_slot([], loras_of(base[0]))
             return _Planned(self.batch.add_part(base, label), negative, coverage, fills_gaps)
-        plain = self._base_slot(base, None)
+        plain = self._base_slot(base)
         planned = _Planned(plain, plain, coverage, fills_gaps)
         for term, group in groupby(part, lambda entry: entry.get(TERM)):
             if term is not None and _is_due(term, self._guider.inner_model, self._sigma):
-                planned.terms[term] = self.batch.add_part(entries := list(group), label)
-                if (loras := loras_of(entries[0])) and term.loras not in planned.adapted:
-                    planned.adapted[term.loras] = self._base_slot(base, loras)
+                entries, own = list(group), term.adaptation
+                planned.terms[term] = self.batch.add_part(self._cropped(entries, own.area), label)
+                if any(own) and own not in planned.adapted:
+                    planned.adapted[own] = self._base_slot(base, loras_of(entries[0]), own.area)
         return planned
 
-    def _base_slot(self, own: list[Entry], added: PromptLoras | None) -> int:
-        """The sampler's negative with those LoRAs. If it has none, the composition's `own`."""
+    def _base_slot(
+        self, own: list[Entry], added: PromptLoras | None = None, area: Area | None = None
+    ) -> int:
+        """The sampler's negative, adapted so. If it has none, the composition's `own`."""
         if not self._negative:
-            return self.batch.add_part(own, NEGATIVE_LABEL, added)
-        if added not in self._negative_slots:
-            self._negative_slots[added] = self.batch.add(self._negative, NEGATIVE_LABEL, added)
-        return self._negative_slots[added]
+            return self.batch.add_part(self._cropped(own, area), NEGATIVE_LABEL, added)
+        if (added, area) not in self._negative_slots:
+            entries = self._cropped(self._negative, area)
+            self._negative_slots[added, area] = self.batch.add(entries, NEGATIVE_LABEL, added)
+        return self._negative_slots[added, area]
+
+    def _cropped(self, entries: list[Entry], area: Area | None) -> list[Entry]:
+        """Within any area that the host's nodes gave them."""
+        if area is None:
+            return entries
+        size, cropped = self._x.shape[-2:], []
+        (top, bottom), (left, right) = area.edges(*size)
+        for entry in entries:
+            if entry.get("control"):
+                raise UserError(
+                    "ComfyUI would squeeze the ControlNet's whole picture into each AREA. "
+                    "Write MASK for AREA in the Concept AND Composer."
+                )
+            height, width, y, x = entry.get("area", (*size, 0, 0))
+            corner = max(top, y), max(left, x)
+            sides = min(bottom, y + height) - corner[0], min(right, x + width) - corner[1]
+            if min(sides) > 0:
+                own = {"area": (*sides, *corner), "uuid": uuid5(entry["uuid"], repr(area))}
+                cropped.append(entry | own)
+        return cropped
 
 
 def _predict(

@@ -53,15 +53,15 @@ def by_hand(checkpoint, rule, batch=1, control=None):
     v_prediction = model.model_type.name == "V_PREDICTION"
     x = comfy.sample.prepare_noise(empty(batch)["samples"], SEED) * (1 + sigmas[0] ** 2).sqrt()
 
-    def eps(prompt, unet=model.diffusion_model):
+    def eps(prompt, unet=model.diffusion_model, crop=...):
         ((text, options),) = encode_text(checkpoint, prompt) if isinstance(prompt, str) else prompt
         y = model.encode_adm(width=64, height=64, **options)
         scale = (1 + sigma**2) ** -0.5
         time = model.model_sampling.timestep(sigma).float().repeat(batch)
-        inputs = {"x": x * scale, "timesteps": time, "context": text.repeat(batch, 1, 1)}
+        inputs = {"x": x[crop] * scale, "timesteps": time, "context": text.repeat(batch, 1, 1)}
         extra = {"control": control(**inputs)} if control else {}
         out = unet(**inputs, y=y if y is None else y.repeat(batch, 1), **extra)
-        return scale * (out + sigma * scale * x) if v_prediction else out
+        return scale * (out + sigma * scale * x[crop]) if v_prediction else out
 
     for sigma, following in pairwise(sigmas):
         x = x + (following - sigma) * rule(eps, sigma)

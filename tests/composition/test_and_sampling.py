@@ -236,6 +236,24 @@ def test_a_region_in_numbers_samples_as_its_mask_does(sd1):
     assert torch.equal(ksampler(sd1.model, *boxed, batch=2), ksampler(sd1.model, *masked, batch=2))
 
 
+def test_an_area_stays_within_what_set_area_gives_the_composition(sd1):
+    def sampled(prompt):
+        positive, negative = composed(sd1, prompt)
+        (left,) = nodes.ConditioningSetArea().append(positive, 32, 64, 0, 0, 1)
+        return ksampler(sd1.model, encode_text(sd1, "sky") + left, negative)
+
+    outside = sampled("a boat AND fog AREA(0.5 1)")
+    assert distance(outside, sampled("a boat")) < 1e-4
+    assert distance(outside, sampled("a boat AND fog AREA(0.25 1)")) > 0.01
+
+
+def test_an_area_under_a_controlnet_is_refused(sd1):
+    control, hint, _ = random_controlnet(sd1.model)
+    apply = nodes.ControlNetApplyAdvanced().apply_controlnet
+    with pytest.raises(UserError, match="Write MASK for AREA"):
+        ksampler(sd1.model, *apply(*composed(sd1, "fog AREA(0 0.5)"), control, hint, 1, 0, 1))
+
+
 def test_after_the_noisy_steps_one_joined_prompt_takes_over(sd1):
     def rule(eps, sigma):
         late = conjunction([0.75], texts=["a boat, a wheat field"])

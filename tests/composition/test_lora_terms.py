@@ -97,6 +97,29 @@ def test_each_region_has_its_own_lora_and_no_other(sd1, concepts, stock, cfg, ba
     assert distance(latents, by_hand(sd1, side_by_side(stock, cfg), batch)) < 1e-4
 
 
+@pytest.mark.parametrize("guider", ["cfg", "basic"])
+def test_an_area_is_drawn_as_a_picture_of_its_own(sd1, concepts, stock, guider):
+    cfg, every = CFG if guider == "cfg" else 1, slice(None)
+    areas = {("boot", "a"): (..., every, slice(4)), ("sky", ""): (..., slice(2, 6), slice(4, 8))}
+
+    def rule(eps, _):
+        u = eps(*stock(NEGATIVE))
+        total = u.clone()
+        for (text, names), crop in areas.items():
+            total[crop] = eps(*stock(NEGATIVE, names), crop).lerp(
+                eps(*stock(text, names), crop), cfg
+            )
+        return total + cfg * 0.5 * (eps(*stock("fog")) - u)
+
+    prompt = "<a> AREA(0 0.48) AND sky AREA(0.48 1, 0.25 0.75) AND fog :0.5"
+    positive, negative = composed(sd1, prompt, concepts=concepts)
+    if guider == "cfg":
+        latents = ksampler(sd1.model, positive, negative)
+    else:
+        latents = advanced(sd1.model, custom.BasicGuider().get_guider(sd1.model, positive)[0])
+    assert distance(latents, by_hand(sd1, rule)) < 1e-4
+
+
 def test_concepts_in_one_term_add_their_loras_once_each(sd1, concepts, stock):
     latents = ksampler(sd1.model, *composed(sd1, "<a>, <b> on<a>s", concepts=concepts))
     assert distance(latents, by_hand(sd1, guided(stock, "boot, red bag on boot s", "ab"))) < 1e-4

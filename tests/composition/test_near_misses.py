@@ -51,6 +51,7 @@ SAME = """
     a AND PERP b | a AND-PERP b | a ANDPERP b | a AND_perp b | a and_perp b | a AND_PERP b
     a MASK (1) | a mask(1) | a Mask (1) | a ＭＡＳＫ（１） | a MASK(1)
     a mask (0 .5) | a MASK（０　０．５，０　１） | a MASK( 0 0.5 ,0 1. ) | a MASK(0 0.5, 0 1)
+    a area(0 .5) | a AREA (0 0.5, 0 1) | a AREA(0 0.5)
     猫MASK(1) | 猫 MASK(1)
     a STEPS (0, 0.5) | a steps(0,.5) | a STEPS（0，0.5） | a STEPS(0、0。5) | a STEPS(0, 0.5)
     ＜c1＞ | <c1＞ | ＜ｃ１＞ | <<c1>> | ＜ c1 ＞ | <c1>
@@ -90,13 +91,14 @@ REFUSED = """
     STEPS takes | a ^STEPS[0, 0.5] | a ^STEPS 0-0.5 | a ^STEPS (0.5) | a ^STEPS:0,0.5
     MASK takes | a ^MASKS(1) | a ^MAKS(1) | a ^MASK1 | a ^MASK 1
     MASK takes | a ^mask_1 | a ^MASK[1] | a ^MASK:1
-    MASK takes | a (^MASK 1) | a ^MASK (1 | a ^mask(mask_1) | a ^AREA(0 0.5) | a ^MASK (1, 3)
+    MASK takes | a (^MASK 1) | a ^MASK (1 | a ^mask(mask_1) | a ^MASK (1, 3)
     MASK takes | a ^MASK(0, 0.5) | a ^MASK(0, 0.5, 0, 1) | a ^MASK(0 0.5 0 1) | a ^MASK(0 0,5)
     MASK takes | a ^MASK(0 50%) | a ^MASK(0 0.5, 0 1, 0.8) | a ^MASK(0.5) | a ^MASK(0-0.5, 0-1)
     MASK takes | a ^MASK 0 0.5 | a ^MASK[0.5 1, 0 1] | a ^REGION(0 0.5, 0 1) | a ^masks (0.5 1)
-    not pixels | a ^MASK(0 256, 0 512) | a ^MASK(-0.1 0.5) | a ^MASK(0 1, 0.5 1.01)
+    AREA takes | a ^AREA(1) | a ^AERA(0 0.5) | a ^AREA 0 0.5 | a ^AREA(0, 0, 0.5, 1) | a ^REA(0 1)
+    not pixels | a ^AREA(0 64) | a ^MASK(0 256, 0 512) | a ^MASK(-0.1 0.5) | a ^MASK(0 1, 0.5 1.01)
     is empty | a ^MASK(0.5 0.5) | a ^MASK(0.5 0, 0.5 1) | a ^MASK(0 1, 1 0.5)
-    only one MASK | a MASK(1) ^MASK(0 0.5)
+    only one MASK | a MASK(1) ^MASK(0 0.5) | a MASK(1) ^AREA(0 0.5)
     closing '>' | a ^<cl | a ^<cl AND <c2> | a^<c1 | 一张^＜麦田 | ^<c1< | ^<boot, red | ^<कि
     opening '<' | a ^c1> | a ^cl> AND b | ^c1>red | 一张^c1＞ | >^c1> | a ^बिल्ली>
     no concept | ^<cl> | ^<C1> | ^＜c9＞ | ^< c9 > | ^<c9 > | ^< salt AND peper> | ^<🐱>
@@ -135,7 +137,7 @@ PROSE = r"""
     PERPETUAL | pepper_and_salt | rock and prep school | COFFEE BREAK | R&D && more
     step (1) | STEP (1) | task (2) | steps (3) | a mask (red) | footsteps (2) | RGB(255, 0, 0)
     STEPS 1, 2, 3 | a mask 1 metre wide | citroen c1 | c2 explosive
-    C1 | a c9 | Word embeddings: art
+    AREA 51 | area (51) | an area (2.5) | arena (1) | C1 | a c9 | Word embeddings: art
 """
 
 

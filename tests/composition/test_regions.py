@@ -21,3 +21,12 @@ def test_a_region_in_numbers_covers_what_its_pixels_would(rows, columns, data):
     )
     assert term.prompt == ["a"]
     torch.testing.assert_close(fitted_mask(term.mask, latents), fitted_mask(pixels, latents))
+
+
+@given(st.integers(1, 20), edges(1000))
+def test_an_area_is_whole_cells_and_never_none(columns, thousandths):
+    (term,) = parse_terms("a AREA({} {})".format(*(each / 1000 for each in thousandths)))
+    (row,) = fitted_mask(term.mask, torch.zeros(1, 4, 1, columns))[0, 0].tolist()
+    assert set(row) <= {0, 1}
+    assert sum(row) >= 1
+    assert abs(sum(row) - (thousandths[1] - thousandths[0]) * columns / 1000) <= 1

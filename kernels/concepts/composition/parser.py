@@ -97,9 +97,10 @@ def _terms(text: PromptText, masks: Mapping[int, Tensor]) -> list[Term]:
         start, end = before.end() if before else 0, after.start() if after else len(text.typed)
         values: dict[str, Any] = {}
         for option in (each for each in options if start <= each.place < end):
-            if option.name.lower() in values:
-                text.fail(option.place, f"A term takes only one {option.name}.")
-            values[option.name.lower()] = option.value(text, masks)
+            if option.field in values:
+                kind = "MASK or AREA" if option.field == "mask" else option.name
+                text.fail(option.place, f"A term takes only one {kind}.")
+            values[option.field] = option.value(text, masks)
         weight, end = weights.read(start, end, alone=not operators)
         prompt, values["concepts"] = text.prompt(start, end), text.concepts(start, end)
         if not (prompt or values["concepts"]) and (operator := before or after):

@@ -2,13 +2,14 @@
 
 The sum is affine in the predictions, so it holds alike for noise, velocity and denoised latents.
 
-A term with LoRAs has a negative of its own: u_k, predicted with those LoRAs, as after Load LoRA.
-Guidance amplifies only c_k - u_k. What the LoRAs do to every prompt, u_k - u, is added once.
+A term with LoRAs or an area has a negative of its own: u_k, predicted with those LoRAs and in that
+area. Guidance amplifies only c_k - u_k. What they do to every prompt, u_k - u, is added once.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,9 +17,16 @@ from torch import Tensor
 from ...diffusion.backend import Prompt, loras_in
 from ...diffusion.lora import Lora
 from ..concept import Concept
-from .regions import Region, fitted_mask
+from .regions import Area, Region, fitted_mask
 
 ALL_STEPS = (0.0, 1.0)
+
+
+class Adaptation(NamedTuple):
+    """How a term's pass differs from the negative's, apart from its text."""
+
+    loras: frozenset[Lora]
+    area: Area | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,22 +43,25 @@ class Term:
         return frozenset(loras_in(self.prompt))
 
     @property
+    def adaptation(self) -> Adaptation:
+        return Adaptation(self.loras, self.mask if isinstance(self.mask, Area) else None)
+
+    @property
     def confined(self) -> bool:
         return self.mask is not None or self.steps != ALL_STEPS
 
 
 def adapted_negative(
-    plain: Tensor, terms: Sequence[Term], adapted: Mapping[frozenset[Lora], Tensor]
+    plain: Tensor, terms: Sequence[Term], adapted: Mapping[Adaptation, Tensor]
 ) -> Tensor:
-    """u, moved towards each u_k of `adapted` by the weight of the terms with those LoRAs.
+    """u, moved towards each u_k of `adapted` by the weight of the terms that it belongs to.
 
-    A LoRA acts at full strength at most, and negative terms count only where that is not reached.
+    It goes no further than u_k, and negative terms count only as far as that is not reached.
     """
     total = plain
-    for loras, own in adapted.items():
-        shares = torch.stack(
-            [t.weight * fitted_mask(t.mask, own) for t in terms if t.loras == loras]
-        )
+    for adaptation, own in adapted.items():
+        alike = (term for term in terms if term.adaptation == adaptation)
+        shares = torch.stack([term.weight * fitted_mask(term.mask, own) for term in alike])
         towards, away = shares.relu().sum(0).clamp(max=1), (-shares).relu().sum(0).clamp(max=1)
         total = total + (towards - (1 - towards) * away) * (own - plain)
     return total

@@ -21,7 +21,7 @@ NAME_START = re.compile("(?!3[ ,.!])[\\w#@\u2600-\u27bf\U0001f000-\U0001faff]") 
 UNCLOSED = rf"(?<![{LETTER}0-9_])(?<!>.)<[^\W\d_](?![/\\<])"  # not x<y, >.<a or <o/
 UNOPENED = r"(?<![\w/])[^\W\d_][^\W_]\w*>(?!\w)"  # not cats>dogs, </div> or o_o>
 PHRASE_START = r"(?:^|[,(\[\n]|\b(?:AND|AND_PERP|of|an?)\b)"
-PHRASE_END = r"(?:$|[,:)\]\n]|AND|MASK|STEPS)"
+PHRASE_END = r"(?:$|[,:)\]\n]|AND|MASK|AREA|STEPS)"
 
 
 class Names:

@@ -1,4 +1,4 @@
-"""MASK(1), MASK(0 0.5, 0 1) and STEPS(0, 0.5)."""
+"""MASK(1), MASK(0 0.5, 0 1), AREA(0 0.5, 0 1) and STEPS(0, 0.5)."""
 
 import re
 from collections.abc import Mapping
@@ -7,23 +7,27 @@ from difflib import get_close_matches
 
 from torch import Tensor
 
-from ..regions import Box, Region
+from ..regions import Area, Box, Region
 from .text import LETTER, UNSIGNED, WORD_END, WORD_START, PromptText, enclosed
 
 BOUND = rf"\s*([-+]?{UNSIGNED})\s*"
 SPAN = rf"\s*([-+]?{UNSIGNED})\s+([-+]?{UNSIGNED})\s*"
 ARGUMENTS = {
     "MASK": re.compile(rf"\s*([0-9])\s*|{SPAN}(?:,{SPAN})?"),
+    "AREA": re.compile(f"{SPAN}(?:,{SPAN})?"),
     "STEPS": re.compile(f"{BOUND},{BOUND}"),
 }
 USAGE = {
     "MASK": "MASK takes the number of a mask input, as in MASK(1), or a region's edges as "
     "MASK(left right, top bottom). MASK(0 0.5, 0 1) is the left half.",
+    "AREA": "AREA takes a region's edges as AREA(left right, top bottom). "
+    "AREA(0 0.5, 0 1) is the left half.",
     "STEPS": "STEPS takes a start and a later end from 0 to 1, as in STEPS(0, 0.5).",
 }
 # With the first key missed, and as other tools have it.
 ALSO_CALLED = {
-    "MASK": ("ASK", "IMASK", "AREA", "FEATHER", "REGION"),
+    "MASK": ("ASK", "IMASK", "FEATHER", "REGION"),
+    "AREA": ("REA",),
     "STEPS": ("TEPS", "TIMESTEPS"),
 }
 
@@ -33,6 +37,7 @@ JOINED = r"(?:[:=]? *[\[{#)]? ?|_)"
 UNBRACKETED = {
     "MASK": rf"{WORD_START}(?:MASK{JOINED}|(?i:mask)[_\[])[0-9]{WORD_END}(?![.,][0-9])"
     rf"|{WORD_START}MASK{JOINED}(?:0?\.[0-9]+)[-, ]+[01.]",
+    "AREA": rf"{WORD_START}AREA{JOINED}(?:0|0?\.[0-9]+)[-,( ]+[01.]",
     "STEPS": rf"{WORD_START}STEPS?{JOINED}(?:0|0?\.[0-9]+)[-,( ]+[01.]",
 }
 
@@ -43,8 +48,13 @@ class Option:
     name: str
     arguments: tuple[str, ...]
 
+    @property
+    def field(self) -> str:
+        """Of `Term`."""
+        return "steps" if self.name == "STEPS" else "mask"
+
     def value(self, text: PromptText, masks: Mapping[int, Tensor]) -> Region | tuple[float, float]:
-        if self.name == "MASK" and len(self.arguments) > 1:
+        if self.name != "STEPS" and len(self.arguments) > 1:
             return self._box(text)
         if self.name == "MASK":
             if (number := int(self.arguments[0])) not in masks:
@@ -59,10 +69,10 @@ class Option:
         edges = list(map(float, self.arguments))
         if not all(0 <= edge <= 1 for edge in edges):
             problem = "A region's edges are shares of the picture from 0 to 1, not pixels."
-            text.fail(self.place, f"{problem} {USAGE['MASK']}")
-        box = Box(*edges)
+            text.fail(self.place, f"{problem} {USAGE[self.name]}")
+        box = (Area if self.name == "AREA" else Box)(*edges)
         if box.left >= box.right or box.top >= box.bottom:
-            text.fail(self.place, f"This region is empty. {USAGE['MASK']}")
+            text.fail(self.place, f"This region is empty. {USAGE[self.name]}")
         return box
 
 
