@@ -13,7 +13,8 @@ import { addPlace, offerSaved } from "./saved.js";
 import { addSummary } from "./summary.js";
 import { describeTemplates } from "./templates.js";
 import { addUpload } from "./upload.js";
-import { DISCOVER, LOAD, NAME, SAVERS } from "./wiring.js";
+import { addWarning } from "./warning.js";
+import { COMPOSER, DISCOVER, LOAD, NAME, SAVERS } from "./wiring.js";
 
 app.registerExtension({
   name: "ConceptDiscovery",
@@ -34,6 +35,7 @@ app.registerExtension({
     if (SAVERS.includes(node.comfyClass)) addPlace(node);
     if (node.comfyClass === "ConceptLoadImages") addUpload(node);
     if (node.comfyClass === "ConceptGroups") addBoard(node);
+    if (node.comfyClass === COMPOSER) addWarning(node);
     addSummary(node);
     offerSaved(node);
   },

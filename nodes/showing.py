@@ -27,7 +27,7 @@ SUMMARISED = (  # as in js/summary.js
     *("ConceptEvaluate", "ConceptName", "KMMLatentMatch", "KMMWeightSweep"),
     *("ConceptClassifier", "ConceptSortByGroups", "ConceptPickLabel"),
 )
-SHOWING = ("ConceptGroups", "DiscoverConcepts", *SUMMARISED, *SAVERS)
+SHOWING = ("ConceptGroups", "DiscoverConcepts", "ConceptANDComposer", *SUMMARISED, *SAVERS)
 KEYS_FIELD = "conceptDiscovery"  # of a workflow's `extra`, as in js/keys.js
 
 _jobs_of_pages: deque[str] = deque(maxlen=10_000)
@@ -52,6 +52,14 @@ def show_summary(summary: Summary, concepts: ConceptSet | None = None) -> dict[s
     """With the cards of any `concepts`. Returns the node's `ui`, which other clients can read."""
     _show({"summary": asdict(summary)} | ({"cards": cards(concepts)} if concepts else {}))
     return {"summary": [str(summary)]}
+
+
+def show_warning(warning: str) -> dict[str, list[str]] | None:
+    """The node's `ui`. For no warning nothing is kept, unless an earlier one has to go."""
+    running = running_node()
+    if not warning and not (running and shown(_key(*running))):
+        return None
+    return show_summary(Summary("", problem=warning))
 
 
 def show_saved(place: Path, files: FileStates, entry: str, loras: list[str]) -> None:

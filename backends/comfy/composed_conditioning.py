@@ -18,7 +18,7 @@ from ...kernels.concepts.concept import ConceptSet
 from ...kernels.diffusion.backend import Prompt, loras_in
 from ...kernels.diffusion.lora import Lora
 from ..lora_hooks import LoraHooks
-from .composed_loras import LORAS, PromptLoras, Reencoded
+from .composed_loras import LORAS, Inseparable, PromptLoras, Reencoded
 from .composed_sampling import BASE, TERM, sample_composed
 from .hook_carrier import carrying
 from .lora_layers import text_layers
@@ -83,8 +83,10 @@ def encode_terms(
 
 
 def _with_carrier(conditioning: HostConditioning) -> HostConditioning:
-    encoding, options = conditioning[-1]
-    return [*conditioning, [encoding, options | _CARRIER]]
+    (first, own), (last, options) = conditioning[0], conditioning[-1]
+    if any("model_conds" in each for _, each in conditioning):
+        first = first.as_subclass(Inseparable)
+    return [[first, own], *conditioning[1:], [last, options | _CARRIER]]
 
 
 class _Encoder:

@@ -23,6 +23,7 @@ from comfy.samplers import CFGGuider
 from torch import Tensor
 
 from ...kernels.diffusion.lora import Factors, Lora
+from ...kernels.errors import UserError
 from ..lora_hooks import LoraHooks
 from .hook_carrier import Entry, Unhooked
 from .lora_layers import denoiser_layers
@@ -45,6 +46,24 @@ class PromptLoras(Unhooked):
 
     denoiser: Mapping[Lora, Lora]  # each LoRA's layers in the denoiser
     negatives: Sequence[Reencoded] = ()
+
+
+class Inseparable(Tensor):
+    """An encoding that may not be taken from its conditioning, as the LoRAs would stay behind.
+
+    Conditioning Concat appends its `conditioning_from` to another, and Average cuts it to length.
+    """
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        appended = func is torch.cat and args and not isinstance(args[0][0], cls)
+        cut = func is Tensor.__getitem__ and isinstance(args[1], tuple)
+        if appended or cut:
+            raise UserError(
+                "This node would take the Concept AND Composer's text and leave out its LoRAs. "
+                "Wire the composer to `conditioning_to`, or write all the text in its prompt."
+            )
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 def loras_of(entry: Entry) -> PromptLoras | None:

@@ -26,7 +26,7 @@ from ...kernels.concepts.composition.terms import (
     compose,
 )
 from ...kernels.errors import UserError
-from .composed_loras import LORAS, PromptLoras, RowLoras, loras_of, without_loras
+from .composed_loras import LORAS, Inseparable, PromptLoras, RowLoras, loras_of, without_loras
 from .hook_carrier import CARRIER, Entry, without_carriers
 
 Conds = list[list[Entry] | None]
@@ -43,6 +43,9 @@ def sample_composed(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Ten
     if not any(CARRIER in entry for entry in chain(*guider.conds.values())):
         return executor(*args, **kwargs)  # several ControlNets led the host to this hook
     for name, entries in guider.conds.items():
+        for entry in entries:
+            if isinstance(entry.get("cross_attn"), Inseparable):
+                entry["cross_attn"] = entry["cross_attn"].as_subclass(Tensor)
         parts = _parts(without_carriers(entries))
         guider.conds[name] = [entry for part in parts for entry in _prepared(part)]
     for entry in guider.conds.get("negative", []):

@@ -5,9 +5,11 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ...backends.comfy.composed_conditioning import encode_composition
+from ...backends.comfy.composed_conditioning import encode_terms, read_prompts
+from ...kernels.concepts.composition.hybrids import hybrid_warning
 from ...kernels.concepts.composition.parser import check_syntax
 from ...kernels.concepts.concept import ConceptSet
+from ..showing import show_warning
 from ..sockets import CATEGORY, Concepts, validated
 
 MASK_INPUTS = {f"mask_{number}": number for number in range(1, 5)}
@@ -43,7 +45,11 @@ class ConceptANDComposer(io.ComfyNode):
                     tooltip="The negative prompt, which every term is measured from. "
                     "It may hold <concepts>.",
                 ),
-                Concepts.Input("concepts", optional=True, tooltip="What <name> refers to."),
+                Concepts.Input(
+                    "concepts",
+                    optional=True,
+                    tooltip="What <name> refers to. Its LoRA acts on its term alone.",
+                ),
                 io.Float.Input(
                     "compose_until",
                     default=1.0,
@@ -102,6 +108,6 @@ class ConceptANDComposer(io.ComfyNode):
             for name, mask in masks.items()
             if mask is not None
         }
-        return io.NodeOutput(
-            *encode_composition(clip, prompt, negative, concepts, numbered, compose_until)
-        )
+        composition = read_prompts(clip, prompt, negative, concepts, numbered)
+        conditioning = encode_terms(clip, composition, compose_until)
+        return io.NodeOutput(*conditioning, ui=show_warning(hybrid_warning(composition.terms)))

@@ -4,25 +4,9 @@ from copy import deepcopy
 
 import comfy.model_management
 import comfy.sd
-import torch
-from torch import nn
 
-from concept_discovery.backends.comfy.lora_layers import denoiser_layers, text_layers
+from concept_discovery.demo.loras import random_lora
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
-from concept_discovery.kernels.diffusion.lora import Factors, Lora
-
-
-def random_lora(model, clip=None, seed=0, rank=2, size=0.2):
-    """On every linear layer and convolution, and in the text encoders if a CLIP is given."""
-    layers = denoiser_layers(model) | (text_layers(clip) if clip else {})
-    names = {layer: name for name, layer in reversed(layers.items()) if name.startswith("lora_")}
-    generator, factors = torch.Generator().manual_seed(seed), {}
-    for layer, name in names.items():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
-            down = torch.randn(rank, *layer.weight.shape[1:], generator=generator)
-            up = torch.randn(len(layer.weight), rank, generator=generator)
-            factors[name] = Factors(down / down[0].numel() ** 0.5, size * up / rank**0.5)
-    return Lora(factors)
 
 
 def lora_concepts(checkpoint, family="SD1", size=0.2):

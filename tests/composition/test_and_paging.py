@@ -12,13 +12,14 @@ import nodes
 import pytest
 import torch
 from comfy import model_management as management
-from lora_concepts import random_lora, stock_loaded
+from lora_concepts import stock_loaded
 from patches import with_lora
 from safetensors.torch import save_file
 from second_device import second_device
 
 from concept_discovery.backends.comfy.composed_conditioning import encode_composition
 from concept_discovery.demo.families import randomise, unfilled_checkpoint
+from concept_discovery.demo.loras import random_lora
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 
 PROMPT = "a boat MASK(1) AND a field :0.7 AND_PERP fog :-0.5 AND sky STEPS(0, 0.5)"

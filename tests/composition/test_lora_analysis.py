@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 import torch
-from lora_concepts import lora_concepts, random_lora, stock_loaded
+from lora_concepts import lora_concepts, stock_loaded
 
 from concept_discovery.backends.comfy.attention import ComfyAttentionBackend
+from concept_discovery.demo.loras import random_lora
 from concept_discovery.demo.stock import generate
 from concept_discovery.kernels.concepts.analysis.maps import MapSettings, concept_maps
 from concept_discovery.kernels.concepts.classification.classifier import classify

@@ -283,6 +283,23 @@ def test_a_lora_that_would_be_dropped_is_refused(sd1, concepts, side, loss):
         ksampler(sd1.model, *both)
 
 
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda to, other: nodes.ConditioningConcat().concat(to, other)[0],
+        lambda to, other: nodes.ConditioningAverage().addWeighted(to, other, 0.7)[0],
+    ],
+    ids=["Concat", "Average"],
+)
+def test_nodes_that_join_texts_keep_the_lora_or_are_refused(sd1, concepts, join):
+    positive, negative = composed(sd1, "<b>", concepts=concepts)
+    fog, loaded = encode_text(sd1, "fog"), stock_loaded(sd1, concepts.concepts[1])
+    expected = ksampler(loaded.model, join(encode_text(sd1, "red bag"), fog), negative)
+    assert distance(ksampler(sd1.model, join(positive, fog), negative), expected) < 1e-4
+    with pytest.raises(UserError, match="leave out its LoRAs"):
+        join(fog, positive)
+
+
 def test_a_lora_of_another_model_is_refused(demo, concepts):
     with pytest.raises(UserError, match="Load the one that the LoRA"):
         ksampler(demo.model, *composed(demo, "<b>", concepts=concepts))

@@ -1,6 +1,8 @@
-"""A message names the line that the user sees, though the page sends no comments."""
+"""The composer's warning, and errors that name the line that the user sees."""
 
 import pytest
+from jobs import quickly, run
+from playwright.sync_api import expect
 
 from concept_discovery.demo.examples import workflow
 from concept_discovery.demo.server import JobError
@@ -35,3 +37,18 @@ def test_comments_and_choices_mean_what_they_do_in_any_text_box(comfy):
     assert sent.split() == ["a", "gray", "boat,", "fog", "{x}"]
     (node,) = (node for node in comfy.workflow()["nodes"] if str(node["id"]) == COMPOSER)
     assert node["widgets_values"][0] == text
+
+
+def test_a_hybrid_is_warned_of_until_the_subjects_are_apart(comfy, saved_set, renderer):
+    warning, swap = (
+        comfy.page.locator(".cd-warning:visible"),
+        quickly(ConceptLoad={"name": saved_set}),
+    )
+    comfy.load(workflow("compose_with_text"))
+    for _ in range(2):  # the second time from the cache, on hosts that keep more than one run
+        comfy.page.evaluate(TYPE, [COMPOSER, "<c1> AND <c2>"])
+        run(comfy, swap)
+        expect(warning).to_contain_text("<c1> and <c2> share a place")
+        comfy.page.evaluate(TYPE, [COMPOSER, "<c1> MASK(0 0.5) AND <c2> MASK(0.5 1)"])
+        run(comfy, swap)
+        expect(warning).to_have_count(0)
