@@ -18,11 +18,12 @@ from ...kernels.concepts.concept import ConceptSet
 from ...kernels.diffusion.backend import Prompt, loras_in
 from ...kernels.diffusion.lora import Lora
 from ..lora_hooks import LoraHooks
+from .composed_embeddings import check_embedding
 from .composed_loras import LORAS, Inseparable, PromptLoras, Reencoded
 from .composed_sampling import BASE, TERM, sample_composed
 from .hook_carrier import carrying
 from .lora_layers import text_layers
-from .text import check_embedding, text_family, text_widths, tokenize
+from .text import text_family, text_widths, tokenize
 
 HostConditioning = list[list[Any]]  # pairs of a text encoding and its options
 

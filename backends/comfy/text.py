@@ -3,7 +3,7 @@
 from typing import Any
 
 from comfy.sd import CLIP
-from comfy.sd1_clip import SDClipModel, load_embed
+from comfy.sd1_clip import SDClipModel
 from torch import Tensor
 
 from ...kernels.diffusion.backend import ENCODERS, Family, Prompt
@@ -38,27 +38,6 @@ def token_tables(clip: CLIP) -> dict[str, Tensor]:
 
 def text_widths(clip: CLIP) -> dict[str, int]:
     return {key: table.shape[1] for key, table in token_tables(clip).items()}
-
-
-def check_embedding(clip: CLIP, name: str) -> None:
-    """Refuse an `embedding:name` that the host would leave out of any of the text encoders."""
-    for key, width in text_widths(clip).items():
-        tokenizer = getattr(clip.tokenizer, f"clip_{key}")
-        folders = tokenizer.embedding_directory or []
-        try:
-            vectors = load_embed(name, folders, tokenizer.embedding_size, tokenizer.embedding_key)
-        except Exception as error:  # the host takes a file's layout on trust
-            raise UserError(f"ComfyUI cannot read embedding:{name} ({error}).") from error
-        if not isinstance(vectors, Tensor):
-            raise UserError(
-                f"embedding:{name} is not in models/embeddings, or ComfyUI cannot read its file. "
-                "A name ends at a space."
-            )
-        if vectors.shape[-1:] != (width,):
-            raise UserError(
-                f"ComfyUI would leave out embedding:{name}: it is not {width} wide, as this "
-                f"{text_family(clip)} text encoder is. Use one that was made for this model."
-            )
 
 
 def tokenize(clip: CLIP, prompt: Prompt, **options: Any) -> Tokens:

@@ -63,8 +63,8 @@ def test_an_embedding_is_loaded_however_it_is_typed(tiny, typed, meant):
         ("SD1", "../embeddings_elsewhere", "is not in"),
         ("SD1", "pe_broken", "cannot read its file"),
         ("SD1", "pe_odd", "cannot read embedding:pe_odd"),
-        ("SD2", "pe", "not 40 wide, as this SD2"),
-        ("SDXL", "pe", "not 48 wide, as this SDXL"),
+        ("SD2", "pe", "not 40 wide"),
+        ("SDXL", "pe", "not 48 wide"),
     ],
 )
 def test_one_that_the_host_would_drop_is_refused(tiny, label, family, name, problem):
