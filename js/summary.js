@@ -11,6 +11,7 @@ const ROOM = {
   ConceptClassifier: [380, 170],
   ConceptSortByGroups: [380, 170],
   ConceptPickLabel: [260, 50],
+  KMMLoadGAN: [280, 90],
   KMMLatentMatch: [380, 180],
   KMMWeightSweep: [380, 210],
 };

@@ -90,6 +90,14 @@ def size_of(picture: Tensor) -> tuple[int, int]:
     return picture.shape[-2], picture.shape[-1]
 
 
+def as_rgb(pictures: Tensor) -> Tensor:
+    """Of [..., C, H, W], grey becomes RGB, and transparency becomes white as it does in files."""
+    if pictures.shape[-3] in (2, 4):
+        colour, alpha = pictures[..., :-1, :, :], pictures[..., -1:, :, :]
+        pictures = colour * alpha + (1 - alpha)
+    return pictures.expand(*pictures.shape[:-3], 3, -1, -1)
+
+
 def resized(pictures: Tensor, height: int, width: int) -> Tensor:
     """All of [..., C, H, W], stretched where the shapes differ."""
     if pictures.shape[-2:] == (height, width):

@@ -24,7 +24,7 @@ from ..sheets.summaries import Summary
 
 SAVERS = ("ConceptSave", "ConceptSaveDataset", "ConceptSaveLabels", "KMMSaveLatents")
 SUMMARISED = (  # as in js/summary.js
-    *("ConceptEvaluate", "ConceptName", "KMMLatentMatch", "KMMWeightSweep"),
+    *("ConceptEvaluate", "ConceptName", "KMMLoadGAN", "KMMLatentMatch", "KMMWeightSweep"),
     *("ConceptClassifier", "ConceptSortByGroups", "ConceptPickLabel"),
 )
 SHOWING = ("ConceptGroups", "DiscoverConcepts", "ConceptANDComposer", *SUMMARISED, *SAVERS)

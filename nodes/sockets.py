@@ -11,6 +11,7 @@ from comfy_api.latest import io
 from PIL import Image
 
 from ..kernels.errors import UserError
+from ..kernels.pictures import as_rgb
 
 CATEGORY = "concept discovery"
 
@@ -73,7 +74,7 @@ def report_text(report: dict[str, Any]) -> str:
 
 def to_pictures(images: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """A list of the host's batches [B, H, W, C] as single RGB pictures [3, H, W]."""
-    return [_rgb(image.movedim(-1, 0)) for batch in images for image in batch]
+    return [as_rgb(image.movedim(-1, 0)) for batch in images for image in batch]
 
 
 def to_image(pictures: torch.Tensor) -> torch.Tensor:
@@ -84,10 +85,3 @@ def to_image(pictures: torch.Tensor) -> torch.Tensor:
 def sheet_image(sheet: Image.Image) -> torch.Tensor:
     """A sheet as the host's [1, H, W, 3]."""
     return torch.from_numpy(np.array(sheet))[None] / 255
-
-
-def _rgb(picture: torch.Tensor) -> torch.Tensor:
-    """Grey becomes RGB, and transparency becomes white as it does in files."""
-    if len(picture) in (2, 4):
-        picture = picture[:-1] * picture[-1] + (1 - picture[-1])
-    return picture.expand(3, -1, -1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..kernels.concepts.classification.predictions import NO_MATCH, NOT_SURE, Prediction, Results
+from ..kernels.matching.generator import Generator
 
 Report = Mapping[str, Any]
 
@@ -75,6 +76,15 @@ def naming_summary(report: Report, before: Sequence[str]) -> Summary:
             lines.append(Line(old, "stays", "It has no pictures to be named by"))
     changed = sum(old != new for old, new in zip(before, report["concepts"], strict=True))
     return Summary(f"{changed} of {_counted(len(before), 'concept')} renamed", lines)
+
+
+def gan_summary(architecture: str, gan: Generator) -> Summary:
+    height, width = gan.resolution
+    heading = f"{architecture}, {width} x {height} px"
+    if gan.classes > 1:
+        heading += f", {gan.classes} classes"
+    doubt = f"It seems to have classes. If it draws badly, set `classes` to {gan.likely_classes}."
+    return Summary(heading, problem=doubt if gan.likely_classes else "")
 
 
 def match_summary(report: Report) -> Summary:

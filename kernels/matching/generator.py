@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import UserError
 from ..limits import Limit
+from ..pictures import as_rgb
 from ..progress import Observer, Progress, unobserved
 
 Architecture = Literal["DCGAN", "Mescheder ResNet", "StyleGAN2", "StyleGAN3"]
@@ -52,18 +53,19 @@ class Generator(torch.nn.Module):
     code_shape: tuple[int, ...]
     resolution: tuple[int, int]
     classes: int = 1
+    likely_classes: int = 0  # where it was loaded without any, but seems to have them
     distribution: Distribution = "normal"
 
     def codes(self, z: Tensor, style: Style) -> Tensor:
         return z
 
     def synthesise(self, codes: Tensor, label: int) -> Tensor:
-        """Grey or RGB [B, C, H, W], nominally in [-1, 1]."""
+        """Grey, RGB or RGBA [B, C, H, W], nominally in [-1, 1]."""
         raise NotImplementedError
 
     def forward(self, codes: Tensor, label: int = 0) -> Tensor:
         """Pictures [B, 3, H, W] in [0, 1]."""
-        return (self.synthesise(codes, label) / 2 + 0.5).clamp(0, 1).expand(-1, 3, -1, -1)
+        return as_rgb((self.synthesise(codes, label) / 2 + 0.5).clamp(0, 1))
 
     @property
     def batch_size(self) -> int:

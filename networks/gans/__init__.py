@@ -20,11 +20,19 @@ GENERATORS: dict[Architecture, Callable[..., Generator]] = {
 }
 
 
-def build_generator(blueprint: Blueprint, distribution: Distribution = "normal") -> Generator:
-    """A generator that uses every one of the weights, or an error that says why there is none."""
+def build_generator(
+    blueprint: Blueprint, distribution: Distribution = "normal", classes: int = 0
+) -> Generator:
+    """A generator that uses every one of the weights, or an error that says why there is none.
+
+    `classes` is for a DCGAN. The files of the others say how many they have.
+    """
+    told = {"classes": classes} if blueprint.architecture == "DCGAN" else {}
     try:
         weights = Weights.checked(blueprint.tensors)
-        gan = GENERATORS[blueprint.architecture](weights, **blueprint.options)
+        gan = GENERATORS[blueprint.architecture](weights, **blueprint.options, **told)
+        if classes not in (0, gan.classes):
+            raise UserError(f"it has {gan.classes} class(es), not {classes}. Set `classes` to 0")
         weights.check_all_taken()
         # A batch of no pictures tries every shape, and costs nothing.
         _, _, height, width = gan(gan.codes(torch.empty(0, gan.z_size), Style())).shape

@@ -1,5 +1,6 @@
 """Load GAN and GAN Generate."""
 
+import logging
 from pathlib import Path
 from typing import get_args
 
@@ -20,6 +21,8 @@ from ...kernels.matching.generator import (
     render,
 )
 from ...networks.gans import build_generator
+from ...sheets.summaries import gan_summary
+from ..showing import show_summary
 from ..sockets import seed_input, to_image
 from .inputs import CATEGORY, Gan, GanLatents, style_inputs
 
@@ -53,19 +56,35 @@ class LoadGAN(io.ComfyNode):
                     tooltip="What the GAN was trained to draw from, which its file does not say. "
                     "A few DCGANs take latents that are uniform between -1 and 1.",
                 ),
+                io.Int.Input(
+                    "classes",
+                    default=0,
+                    min=0,
+                    max=100_000,
+                    optional=True,
+                    tooltip="For a conditional DCGAN, whose input is a latent followed by a "
+                    "one-hot class: how many classes it has. Otherwise 0.",
+                ),
             ],
             outputs=[Gan.Output(display_name="gan", tooltip="The generator.")],
         )
 
     @classmethod
-    def fingerprint_inputs(cls, gan_name: str | None = None, **_: str) -> str | float:
+    def fingerprint_inputs(cls, gan_name: str | None = None, **_: object) -> str | float:
         return float("nan") if gan_name is None else file_stamp(_file(gan_name))
 
     @classmethod
-    def execute(cls, gan_name: str, prior: Distribution = Generator.distribution) -> io.NodeOutput:
+    def execute(
+        cls, gan_name: str, prior: Distribution = Generator.distribution, classes: int = 0
+    ) -> io.NodeOutput:
         path = _file(gan_name)
         with explained(path):
-            return io.NodeOutput(Managed(build_generator(read_gan(path), prior)))
+            blueprint = read_gan(path)
+            gan = build_generator(blueprint, prior, classes)
+        summary = gan_summary(blueprint.architecture, gan)
+        if summary.problem:
+            logging.warning("%s: %s", gan_name, summary.problem)
+        return io.NodeOutput(Managed(gan), ui=show_summary(summary))
 
 
 class Generate(io.ComfyNode):

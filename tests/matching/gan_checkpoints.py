@@ -23,9 +23,9 @@ SMALL = ["dcgan", "mescheder-celeba-hq", "stylegan2-ada", "stylegan2-tensorflow"
 NAMES_THE_FORMATS = "DCGAN.*Mescheder.*StyleGAN2.*StyleGAN3"
 
 
-def load(path, prior="normal"):
+def load(path, prior="normal", classes=0):
     with explained(path):
-        return build_generator(read_gan(path), prior)
+        return build_generator(read_gan(path), prior, classes)
 
 
 def tensors_of(name):
