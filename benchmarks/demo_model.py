@@ -1,11 +1,16 @@
-"""How often the demo model draws the garment and the tint that it is asked for."""
+"""How often a demo model draws the garment and the tint that it is asked for."""
+
+import argparse
+from statistics import fmean
 
 import torch
 
+from ..demo.checkpoints import LOADERS
 from ..demo.garments import GARMENTS, TINTS
 from ..demo.judge import judge
-from ..demo.model import Checkpoint, load_checkpoint
+from ..demo.model import Checkpoint
 from ..demo.stock import generate
+from ._subjects import subjects
 
 
 def prompt_following(checkpoint: Checkpoint, count: int) -> torch.Tensor:
@@ -19,8 +24,22 @@ def prompt_following(checkpoint: Checkpoint, count: int) -> torch.Tensor:
     return right
 
 
+@torch.inference_mode()
+def detail_kept(checkpoint: Checkpoint, seeds: int) -> float:
+    """The share of unseen garments that are still nearest to themselves after the VAE."""
+    vae, shares = checkpoint.vae, []
+    for subject in (each for seed in range(seeds) for each in subjects(seed, "t10k")):
+        decoded = vae.decode(vae.encode(subject.new_views(2).movedim(1, -1))).movedim(-1, 1)
+        shares.append(float(subject.judged(decoded).own.float().mean()))
+    return fmean(shares)
+
+
 def main() -> None:
-    right = prompt_following(load_checkpoint(), count=8)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=LOADERS, default="sd")
+    checkpoint = LOADERS[parser.parse_args().model]()
+    print(f"told from 99 others of its class after the VAE: {detail_kept(checkpoint, 10):.0%}")
+    right = prompt_following(checkpoint, count=8)
     garments, tints = right.float().mean((0, 1, 2))
     print(f"garment {garments:.1%}, tint {tints:.1%}, both {right.all(-1).float().mean():.1%}")
     for garment, share in zip(GARMENTS, right[..., 0].float().mean((1, 2)), strict=True):

@@ -47,6 +47,15 @@ def demo(data):
         return load_checkpoint()
 
 
+@pytest.fixture(scope="session")
+def flow_demo(data):
+    """The same of the flow demo model."""
+    from concept_discovery.demo.flow_model import load_checkpoint
+
+    with torch.inference_mode():
+        return load_checkpoint()
+
+
 @pytest.fixture
 def paging(monkeypatch):
     """Turns paging on as the host's start-up does, less the native library, which needs CUDA.

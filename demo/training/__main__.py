@@ -6,7 +6,7 @@ import importlib
 from ..host import import_host
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("model", choices=["diffusion", "judge", "gan", "clip"])
+parser.add_argument("model", choices=["diffusion", "flow", "judge", "gan", "clip"])
 model = parser.parse_args().model
 import_host()
 importlib.import_module(f".{model}", __package__).main()

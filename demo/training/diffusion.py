@@ -3,7 +3,6 @@
 import random
 from functools import partial
 
-import comfy.sd
 import torch
 import torch.nn.functional as F
 from comfy.ldm.modules.attention import attention_pytorch
@@ -20,6 +19,7 @@ from ..model import (
     networks,
     unknown_words,
 )
+from .autoencoder import adopt_latent_format, train_autoencoder
 from .captions import GENERIC_NOUNS, WORDS, caption
 from .descent import minimise
 
@@ -40,33 +40,6 @@ def initialise(modules: torch.nn.Module) -> None:
             torch.nn.init.normal_(module.weight, std=0.01)
         if name.endswith(LAST_LAYERS):
             torch.nn.init.zeros_(module.weight)
-
-
-def train_autoencoder(vae: comfy.sd.VAE, generator: torch.Generator) -> None:
-    """Reconstruct through noisy latents of unit scale, so that near misses decode well too."""
-    network = vae.first_stage_model
-
-    def loss() -> torch.Tensor:
-        pictures = vae.process_input(training_batch(AUTOENCODER_BATCH, generator).pictures)
-        with torch.autocast("cpu"):
-            latents = network.encode(pictures).float()
-            noise = torch.randn(latents.shape, generator=generator)
-            error = network.decode(latents + 0.05 * noise).float() - pictures
-        spread, centre = torch.std_mean(latents, dim=(0, 2, 3))
-        scale = ((spread - 1).square() + centre.square()).mean()
-        return error.square().mean() + 0.2 * error.abs().mean() + 0.02 * scale
-
-    minimise(loss, network.parameters(), AUTOENCODER_STEPS, rate=4e-3)
-
-
-@torch.no_grad()
-def adopt_latent_scale(checkpoint: Checkpoint) -> None:
-    """Rescale the latents so that SD1's scale factor brings them back to unit variance."""
-    network = checkpoint.vae.first_stage_model
-    factor = checkpoint.model.model.latent_format.scale_factor
-    network.quant_conv.weight /= factor
-    network.quant_conv.bias /= factor
-    network.post_quant_conv.weight *= factor
 
 
 @torch.no_grad()
@@ -148,8 +121,13 @@ def main() -> None:
     checkpoint = blank_checkpoint()
     modules = networks(checkpoint)
     initialise(modules)
-    train_autoencoder(checkpoint.vae, generator)
-    adopt_latent_scale(checkpoint)
+    train_autoencoder(
+        checkpoint.vae,
+        lambda: training_batch(AUTOENCODER_BATCH, generator).pictures,
+        AUTOENCODER_STEPS,
+        noise=0.05,
+    )
+    adopt_latent_format(checkpoint)
     tokens = train_denoiser(checkpoint, generator)
     weights = {k: v.half() for k, v in modules.state_dict().items() if TOKEN_TABLE not in k}
     save_file(weights | tokens, WEIGHTS)
