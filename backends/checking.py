@@ -5,34 +5,35 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..kernels.concepts.prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
-from ..kernels.diffusion.backend import CheckedGradient, Conditioning
-from ..kernels.diffusion.denoiser import NOT_FINITE
+from ..kernels.diffusion.backend import Backend, CheckedGradient, Conditioning
+from ..kernels.diffusion.denoiser import NOT_FINITE, sigma_at
 from ..kernels.diffusion.gradient_check import Agreement, GradientCheck, Inputs, WrongGradient
-from ..kernels.diffusion.noise import nearest_sigmas
 from ..kernels.errors import UserError
 from ..kernels.rng import generator_for
 from .memory import is_out_of_memory
 from .patching import replaced
+from .weights import is_quantised
 
 if TYPE_CHECKING:
-    from .base import StableDiffusion
+    from .base import BaseBackend
 
 Removal = Callable[[], AbstractContextManager[object]]
 
 LEVELS = (0.0, -2.5)  # log-SNR; some patches act on only a part of the schedule
 SMALL_SIDE = 32  # of a latent on which even unfused attention is quick and takes little room
 UNPATCHED = "Train without it. The concepts can be used with it afterwards."
+PLAINER_FILE = "Train on its bf16 or fp8 file. The concepts can be used with this one afterwards."
 OTHER_KERNEL = "Try another precision, or another version of PyTorch."
 
 
-def checked_gradient(backend: "StableDiffusion", side: int, seed: int) -> CheckedGradient:
+def checked_gradient(backend: "BaseBackend", side: int, seed: int) -> CheckedGradient:
     """On a latent of that side. The backend must be loaded for training."""
     try:
         return agreement_of(backend, side, seed)
@@ -47,7 +48,7 @@ def checked_gradient(backend: "StableDiffusion", side: int, seed: int) -> Checke
     ) from cause
 
 
-def agreement_of(backend: "StableDiffusion", side: int, seed: int) -> CheckedGradient:
+def agreement_of(backend: "BaseBackend", side: int, seed: int) -> CheckedGradient:
     """The text encoders and the denoiser apart, as only the second may round coarsely."""
     generator, word = generator_for(seed, "gradient check"), backend.word_vectors(GENERIC_WORD)
 
@@ -57,20 +58,23 @@ def agreement_of(backend: "StableDiffusion", side: int, seed: int) -> CheckedGra
 
     def predict(noisy: Tensor, sigma: Tensor, conditioning: Inputs) -> Tensor:
         with _same_draws(backend.device):
-            return backend.predict_noise(noisy, sigma, Conditioning(conditioning))
+            return backend.predict_noise(noisy, sigma, Conditioning({**prompt, **conditioning}))
 
-    text = GradientCheck(encode, backend.text_encoder, word, torch.float32, generator)
-    agreements, checks = [_run(text, "text encoder")], []
+    agreements, checks = [], []
+    if word:
+        text = GradientCheck(encode, backend.text_encoder, word, torch.float32, generator)
+        agreements.append(_run(text, "text encoder"))
     with torch.no_grad():
-        prompt = backend.encode_prompts([fill(PLAIN_TEMPLATE, word)])
-    for sigma in nearest_sigmas(backend.sigmas, torch.tensor(LEVELS)).split(1):
+        prompt = backend.encode_prompts([fill(PLAIN_TEMPLATE, word or GENERIC_WORD)])
+    inputs = {key: own for key, own in prompt.items() if own.is_floating_point()}
+    for sigma in sigma_at(cast(Backend, backend), torch.tensor(LEVELS)).split(1):
         noisy = (
             torch.randn(1, backend.latent_shape[0], side, side, generator=generator)
             * (1 + sigma**2).sqrt()
         )
         function = partial(predict, noisy.to(backend.device), sigma.to(backend.device))
         checks.append(
-            GradientCheck(function, backend.denoiser, prompt, backend.compute_dtype, generator)
+            GradientCheck(function, backend.denoiser, inputs, backend.compute_dtype, generator)
         )
         agreements.append(_run(checks[-1], "denoiser"))
     return CheckedGradient(
@@ -96,7 +100,7 @@ def _run(check: GradientCheck, part: str) -> Agreement:
         raise WrongGradient(f'The {part} gives no gradient, and PyTorch says "{said}"') from error
 
 
-def _culprit(backend: "StableDiffusion", side: int, seed: int) -> str:
+def _culprit(backend: "BaseBackend", side: int, seed: int) -> str:
     """Take the suspects away one after another, until the check passes."""
     if side > SMALL_SIDE and not _passes(backend, SMALL_SIDE, seed):
         side = SMALL_SIDE
@@ -109,6 +113,8 @@ def _culprit(backend: "StableDiffusion", side: int, seed: int) -> str:
                 return f"It is right without {verdict}"
     if others := backend.other_patches():
         return f"The likely cause is {', or '.join(others)}. {UNPATCHED}"
+    if any(map(is_quantised, backend.denoiser.parameters())):
+        return f"The likely cause is its kind of quantised weights. {PLAINER_FILE}"
     stored = next(backend.denoiser.parameters()).dtype
     return (
         f"It has no patch that could be the cause. That leaves its {stored} weights, computed as "
@@ -117,7 +123,7 @@ def _culprit(backend: "StableDiffusion", side: int, seed: int) -> str:
     )
 
 
-def _passes(backend: "StableDiffusion", side: int, seed: int) -> bool:
+def _passes(backend: "BaseBackend", side: int, seed: int) -> bool:
     try:
         agreement_of(backend, side, seed)
     except (WrongGradient, FloatingPointError, RuntimeError):

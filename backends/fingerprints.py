@@ -60,6 +60,8 @@ def _assigned_cells(value: object) -> list[CellType]:
 
 def _summary(tensor: Tensor) -> str:
     """Sums of its bits, which wrap around exactly on any device and spare a copy from it."""
+    if hasattr(tensor, "__tensor_flatten__"):  # a quantised one: its packed values and its scales
+        return " ".join(_summary(getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0])
     values = tensor.detach().contiguous().flatten()
     if values.is_meta or not len(values):
         return str(tensor.shape)

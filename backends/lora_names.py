@@ -23,20 +23,22 @@ def unet_names(layers: Iterable[tuple[str, str, nn.Module]], sdxl: bool) -> dict
         (original, diffusers) if sdxl else (diffusers, original): layer
         for diffusers, original, layer in layers
     }
-    return {_name("unet", path): by_paths[paths] for paths in sorted(by_paths) for path in paths}
+    return {
+        layer_name("unet", path): by_paths[paths] for paths in sorted(by_paths) for path in paths
+    }
 
 
 def text_names(encoders: Mapping[str, nn.Module]) -> dict[str, nn.Module]:
-    """Of CLIP's text transformers, by the keys of `ENCODERS`."""
-    names = {}
+    """Of CLIP's text transformers, by their keys: l, h or g."""
+    names: dict[str, nn.Module] = {}
     for key, encoder in encoders.items():
         prefixes = ["te2"] if key == "g" else ["te1", "te"] if "g" in encoders else ["te", "te1"]
         for path, layer in sorted(weighted_layers(encoder), key=lambda each: each[0]):
             if path != "text_projection":  # some releases of transformers have no `text_model`
                 path = f"text_model.{path.removeprefix('text_model.')}"
-            names |= {_name(prefix, path): layer for prefix in prefixes}
+            names |= {layer_name(prefix, path): layer for prefix in prefixes}
     return names
 
 
-def _name(network: str, path: str) -> str:
+def layer_name(network: str, path: str) -> str:
     return f"lora_{network}_{path.replace('.', '_')}"

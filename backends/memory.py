@@ -25,6 +25,7 @@ class Plan:
     checkpointing: bool = False  # recompute each block's activations for its backward pass
     text_on_cpu: bool = False
     loras_on_cpu: bool = False  # in training; each visits the device for its own micro-batch
+    streamed: int = 0  # bytes of the denoiser that come from system memory for every pass
 
     def smaller(self) -> "Plan | None":
         """What to try after running out of memory."""

@@ -31,15 +31,15 @@ def random_concepts(backend: Backend, count: int, vectors: int = 1) -> list[Vect
 
 def random_trainer(backend: Backend, concepts: int, vectors: int = 1, **changes: Any) -> Trainer:
     """Two pictures for each concept. The backend must be loaded."""
-    settings, side = Settings(num_concepts=concepts, **changes), backend.resolution // 8
-    latents = torch.randn(2 * concepts, 4, side, side, generator=generator_for("latents"))
+    settings = Settings(num_concepts=concepts, **changes).suited_to(backend)
+    latents = torch.randn(2 * concepts, *backend.latent_shape, generator=generator_for("latents"))
     if settings.method == "fast":
         weights = torch.eye(concepts).repeat(2, 1)
     else:
         weights = even_weights(len(latents), concepts, settings)
     named = [Concept("c", each) for each in random_concepts(backend, concepts, vectors)]
     square = (backend.resolution,) * 2
-    bucket, everywhere = Bucket(square, square), torch.ones(1, side, side)
+    bucket, everywhere = Bucket(square, square), torch.ones(1, *latents.shape[2:])
     views = [[Example(Latent(each, bucket), each[:3], everywhere)] for each in latents]
     dataset = Dataset(views, torch.arange(len(views)), weights > 0, weights < 0)
     if settings.learn in ("lora", "both"):

@@ -10,10 +10,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..backends.base import StableDiffusion
 from ..backends.checking import agreement_of
 from ..backends.comfy.diffusion import ComfyBackend
 from ..backends.diffusers.diffusion import DiffusersBackend
+from ..backends.stable_diffusion import StableDiffusion
 from ..demo.families import random_checkpoint
 from ..demo.model import load_checkpoint
 from ..demo.to_diffusers import to_diffusers

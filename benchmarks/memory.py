@@ -14,11 +14,12 @@ from unittest.mock import patch
 import comfy.model_management
 import torch
 
-from ..backends.base import StableDiffusion, weight_bytes
 from ..backends.comfy.diffusion import ComfyBackend
 from ..backends.diffusers.diffusion import DiffusersBackend
 from ..backends.live_tensors import usage_of
 from ..backends.memory import GIB, Plan
+from ..backends.stable_diffusion import StableDiffusion
+from ..backends.weights import weight_bytes
 from ..demo.families import random_checkpoint, unfilled_checkpoint
 from ..demo.to_diffusers import to_diffusers
 from ..kernels.diffusion.backend import Family

@@ -15,10 +15,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..backends.base import StableDiffusion
 from ..backends.comfy.diffusion import ComfyBackend
 from ..backends.diffusers.diffusion import DiffusersBackend
 from ..backends.memory import Plan
+from ..backends.stable_diffusion import StableDiffusion
 from ..demo.families import random_checkpoint
 from ..demo.to_diffusers import to_diffusers
 from ._precision import DTYPES, HALF

@@ -12,8 +12,9 @@ from accelerate import init_empty_weights
 from comfy.ldm.modules.attention import BasicTransformerBlock
 from diffusers.loaders.single_file_utils import convert_ldm_vae_checkpoint
 
+from ..backends.comfy.families import text_family
 from ..backends.comfy.gradients import alias
-from ..backends.comfy.text import text_encoders, text_family
+from ..backends.comfy.text import text_encoders
 from .model import Checkpoint
 
 

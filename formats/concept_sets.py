@@ -19,14 +19,15 @@ from torch import Tensor
 from ..kernels.concepts.concept import Concept, ConceptSet, Role, Source
 from ..kernels.concepts.likeness import Likeness
 from ..kernels.concepts.prompts import check_template, templates_for
-from ..kernels.diffusion.backend import ENCODERS, Vectors
+from ..kernels.diffusion.backend import Vectors
 from ..kernels.diffusion.lora import Lora
 from ..kernels.errors import UserError
 from ..kernels.hashing import digest
 from ..kernels.limits import CONCEPTS, PICTURES
 from ..kernels.pictures import THUMBNAIL_SIZE
-from .embeddings import checked_vectors
+from .embeddings import KEYS, checked_vectors
 from .files import check_version
+from .model_metadata import FAMILY
 from .private_store import PrivateStore, private_name
 from .set_loras import loras_beside
 from .tensor_files import from_json_tensor, json_tensor, read_metadata, read_tensors, tensor_bytes
@@ -132,20 +133,24 @@ def assemble(header: Header, tensors: Tensors, loras: Mapping[str, Lora], path: 
         return _checked(tensors, name, dtype, *shape) if name in tensors else None
 
     def concept(k: int, entry: Header) -> Concept:
-        fields, keys = _checked_fields(entry), ENCODERS[header["family"]]
+        fields, keys = _checked_fields(entry), list(KEYS.get(family, ()))
         if entry["lora"] and entry["lora"] not in loras:
             raise UserError(
                 f"'{path.name}' needs the LoRA of <{entry['name']}> that was saved with it, in the "
                 "same folder and unchanged. Copy the set's whole folder."
             )
+        if not (keys or entry["lora"]):
+            raise ValueError("its base model takes no embeddings, and a concept has no LoRA")
         vectors: Vectors = {}
-        if not entry["lora"] or f"concepts.{k}.{keys[0]}" in tensors:
+        if not entry["lora"] or any(f"concepts.{k}.{key}" in tensors for key in keys):
             vectors = checked_vectors({key: tensors[f"concepts.{k}.{key}"] for key in keys}, path)
         thumbnail = optional(f"concepts.{k}.thumbnail", *THUMBNAIL)
         return Concept(
             vectors=vectors, thumbnail=thumbnail, lora=loras.get(entry["lora"]), **fields
         )
 
+    if not FAMILY.fullmatch(family := header["family"]):
+        raise ValueError("its base model is not valid")
     concepts = tuple(concept(k, entry) for k, entry in enumerate(_entries(header)))
     count = len(header["pictures"])
     aspects = optional("aspects", count, dtype=torch.float64)
@@ -164,7 +169,7 @@ def assemble(header: Header, tensors: Tensors, loras: Mapping[str, Lora], path: 
     weights = _checked(tensors, "weights", torch.float32, len(pictures), len(concepts))
     masks = optional("masks", *weights.shape, None, None)
     settings = {**header["settings"]}
-    return ConceptSet(header["family"], concepts, pictures, weights, settings, masks)
+    return ConceptSet(family, concepts, pictures, weights, settings, masks)
 
 
 @contextmanager

@@ -14,12 +14,12 @@ from safetensors import safe_open
 from torch import Tensor
 
 from ..kernels.concepts.strength import scaled
-from ..kernels.diffusion.backend import ENCODERS, Family, Vectors
+from ..kernels.diffusion.backend import Family, Vectors
 from ..kernels.diffusion.lora import Factors, Lora
 from ..kernels.errors import UserError
-from .embeddings import vectors_in
+from .embeddings import KEYS, vectors_in
 from .lora_keys import MARKS, family_of, in_family, kohya_name, layer_and_part, other_kind
-from .model_metadata import Metadata, stated_family, stated_trigger
+from .model_metadata import Metadata, stated_family, stated_flow_family, stated_trigger
 from .tensor_files import read_metadata, read_tensors
 from .torch_files import is_safetensors, listing, read_torch_file, unpacked_size
 
@@ -88,6 +88,8 @@ def read_lora(path: Path) -> LoraFile:
         safe = is_safetensors(path)
         metadata = read_metadata(path) if safe else {}
         tensors = read_tensors(path) if safe else _pickled(path, size)
+        if family := stated_flow_family(metadata):
+            return LoraFile(family, lora_in(tensors), stated_trigger(metadata), {})
         bundled = [tensors.pop(key) for key in sorted(tensors) if key.startswith(BUNDLED)]
         layers = _by_kohya_names(lora_in(tensors, _peft_config(path, metadata)))
         family = family_of(layers, stated_family(metadata))
@@ -171,7 +173,7 @@ def _by_kohya_names(lora: Lora) -> dict[str, Factors]:
 
 
 def _bundled_vectors(bundled: list[Tensor], family: Family, path: Path) -> Vectors:
-    if len(bundled) > len(ENCODERS[family]):
+    if len(bundled) > len(KEYS[family]):
         raise UserError(f"it holds several embeddings, and a concept has one. {USE_THE_LOADER}")
     if not bundled:
         return {}

@@ -5,6 +5,7 @@ The `modelspec` keys are those of Stability AI's model specification, and the `s
 
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,17 +17,20 @@ from ..kernels.concepts.concept import Concept
 from ..kernels.concepts.prompts import PLACE, templates_of
 from ..kernels.diffusion.backend import Family
 from ..kernels.diffusion.lora import Lora
+from .embeddings import KEYS
 
 PREVIEW_SUFFIX = ".preview.png"  # A1111 would read any other PNG as an embedding
 EMBEDDING = "embedding:"
 TRIGGER, ARCHITECTURE = "modelspec.trigger_phrase", "modelspec.architecture"
 BASE_MODEL, TAGS = "ss_base_model_version", "ss_tag_frequency"
-IDENTITY = "concept_discovery_identity"
-# In the specification, by kohya, and the side of its pictures.
+IDENTITY, OWN_FAMILY = "concept_discovery_identity", "concept_discovery_base_model"
+FAMILY = re.compile(r"\w[\w .-]{0,63}")
+# In the specification, by kohya, and the side of its pictures. Others go by their own names.
 MODELS: Mapping[Family, tuple[str, str, int]] = {
     "SD1": ("stable-diffusion-v1", "sd_v1", 512),
     "SD2": ("stable-diffusion-v2-512", "sd_v2", 512),
     "SDXL": ("stable-diffusion-xl-v1-base", "sdxl_base_v1-0", 1024),
+    "Flux.1": ("flux-1-dev", "flux1", 1024),
 }
 SD2_LARGE, SD2_LARGE_SIDE = "stable-diffusion-v2-768-v", 768
 
@@ -64,8 +68,15 @@ def preview_bytes(sample: Tensor) -> bytes:
     return file.getvalue()
 
 
+def stated_flow_family(metadata: Metadata) -> Family | None:
+    """Of a LoRA that was saved here. Its layers are named as ComfyUI has them."""
+    return family if FAMILY.fullmatch(family := metadata.get(OWN_FAMILY, "")) else None
+
+
 def stated_family(metadata: Metadata) -> Family | None:
     for family, (architecture, base_model, _) in MODELS.items():
+        if family not in KEYS:
+            continue
         by_spec = metadata.get(ARCHITECTURE, "").startswith(architecture.removesuffix("-512"))
         if by_spec or metadata.get(BASE_MODEL, "").startswith(base_model.partition("_base")[0]):
             return family
@@ -90,7 +101,7 @@ def stated_trigger(metadata: Metadata) -> str:
 def _common(
     family: Family, concept: Concept, stem: str, kind: str, title: str, needs: str
 ) -> Metadata:
-    architecture, base_model, side = MODELS[family]
+    architecture, base_model, side = MODELS.get(family, (family, family, 1024))
     side, trigger = concept.resolution or side, trigger_of(concept, stem)
     prompt = templates_of(concept)[0].replace(PLACE, trigger)
     if family == "SD2" and side >= SD2_LARGE_SIDE:
@@ -106,4 +117,5 @@ def _common(
         BASE_MODEL: base_model,
         "ss_v2": str(family == "SD2"),
         IDENTITY: concept.identity,
+        **({} if family in KEYS else {"modelspec.implementation": "ComfyUI", OWN_FAMILY: family}),
     }

@@ -109,12 +109,12 @@ def unseen_set():
 @pytest.fixture
 def force_plan(monkeypatch):
     """Call it with a `Plan`, and every backend takes that in place of a measured one."""
-    from concept_discovery.backends.base import StableDiffusion
+    from concept_discovery.backends.base import BaseBackend
 
     def force(plan):
         def loaded(self, gradients, training=None):
             return self.loaded_as(gradients, plan)
 
-        monkeypatch.setattr(StableDiffusion, "loaded", loaded)
+        monkeypatch.setattr(BaseBackend, "loaded", loaded)
 
     return force

@@ -21,9 +21,10 @@ from ..lora_hooks import LoraHooks
 from .composed_embeddings import check_embedding
 from .composed_loras import LORAS, Inseparable, PromptLoras, Reencoded
 from .composed_sampling import BASE, TERM, sample_composed
+from .families import check_concepts
 from .hook_carrier import carrying
 from .lora_layers import text_layers
-from .text import text_family, text_widths, tokenize
+from .text import tokenize
 
 HostConditioning = list[list[Any]]  # pairs of a text encoding and its options
 
@@ -56,9 +57,8 @@ def read_prompts(
     concepts: ConceptSet | None,
     masks: Mapping[int, Tensor] | None,
 ) -> Composition:
-    family = text_family(clip)
     if concepts is not None:
-        concepts.check_fits(family, text_widths(clip))
+        check_concepts(concepts, clip)
     check = cache(partial(check_embedding, clip))
     terms = [term for term in parse_terms(prompt, concepts, masks, check) if term.weight != 0]
     return Composition(terms, parse_negative(negative, concepts, check))

@@ -1,11 +1,14 @@
 """Let gradients pass through models that ComfyUI built for inference only."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import comfy.model_management as memory
 import comfy.ops
+import comfy.quant_ops
 import torch
 import torch.nn.functional as F
 from comfy.clip_model import CLIPLayer
@@ -13,29 +16,76 @@ from comfy.ldm.modules.attention import attention_pytorch, get_attn_precision
 from torch import Tensor
 
 from ..patching import replaced, without_cudnn_attention, wrapped_forward
+from .quantised import dequantised, is_quantised_linear
+
+FUSED = re.compile(r"(apply_rope|rms_rope|rms_adaln|adaln)\w*(?<!_)")  # kernels without a backward
 
 
 @contextmanager
 def differentiable(*networks: torch.nn.Module) -> Iterator[None]:
-    """Leave the host's inference mode, with the networks frozen and fit for autograd.
+    """Leave the host's inference mode, with the networks frozen and fit for autograd."""
+    with torch.inference_mode(False), torch.enable_grad(), fit_for_autograd(*networks):
+        yield
 
-    The host must not load or unload them meanwhile. They are as they were afterwards.
-    """
+
+@contextmanager
+def fit_for_autograd(*networks: torch.nn.Module) -> Iterator[None]:
+    """The host must not load or unload them meanwhile. They are as they were afterwards."""
     modules = [module for network in networks for module in network.modules()]
-    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as undo:
+    layers = [module for module in modules if isinstance(module, CLIPLayer)]
+    with (
+        wrapped_forward(layers, lambda layer: partial(out_of_place, layer)),
+        wrapped_forward(filter(is_quantised_linear, modules), lambda m: partial(dequantised, m)),
+        without_cudnn_attention(),
+        _without_inference_kernels(),
+        ExitStack() as undo,
+    ):
         for module in modules:
             kinds: list[Any] = [module._parameters, module._buffers]
             for tensors in kinds:
                 undo.callback(tensors.update, dict(tensors))
                 tensors.update({name: alias(t) for name, t in tensors.items() if t is not None})
-        layers = [module for module in modules if isinstance(module, CLIPLayer)]
-        with (
-            wrapped_forward(layers, lambda layer: partial(out_of_place, layer)),
-            without_cudnn_attention(),
-            # The host's wrapper would turn cuDNN's on again, and prefer it.
-            replaced(comfy.ops, "scaled_dot_product_attention", F.scaled_dot_product_attention),
-        ):
-            yield
+        yield
+
+
+@contextmanager
+def _without_inference_kernels() -> Iterator[None]:
+    # The host's wrapper would turn cuDNN's attention on again, and prefer it.
+    changes: list[tuple[Any, str, Any]] = [
+        (comfy.ops, "scaled_dot_product_attention", F.scaled_dot_product_attention),
+        (memory, "in_training", True),
+        # A streamed weight would arrive in a buffer that is used again before the backward pass.
+        (memory, "NUM_STREAMS", 0),
+    ]
+    if fused := getattr(comfy.quant_ops, "ck", None):  # not every model asks for `in_training`
+        plain = vars(fused.backends.eager).items()
+        changes += [(fused, name, each) for name, each in plain if FUSED.fullmatch(name)]
+    with ExitStack() as undo:
+        for owner, name, value in changes:
+            if hasattr(owner, name):
+                undo.enter_context(replaced(owner, name, value))
+        yield
+
+
+@contextmanager
+def sums_in_place_allowed(blocks: Sequence[torch.nn.Module]) -> Iterator[None]:
+    """For blocks that do `x += f(norm(x))`: they and their norms get copies of what they keep."""
+
+    def on_copies(module: torch.nn.Module) -> Callable[..., Any]:
+        def copied(value: Any) -> Any:
+            return value.clone() if isinstance(value, Tensor) else value
+
+        def run(*args: Any, **named: Any) -> Any:
+            if not torch.is_grad_enabled():
+                return forward(*args, **named)
+            return forward(*map(copied, args), **{k: copied(v) for k, v in named.items()})
+
+        forward = module.forward
+        return run
+
+    norms = [part for block in blocks for name, part in block.named_children() if "norm" in name]
+    with wrapped_forward([*blocks, *norms], on_copies):
+        yield
 
 
 def training_attention(
@@ -54,6 +104,8 @@ def training_attention(
 
 def alias(tensor: Tensor) -> Tensor:
     """An ordinary tensor on the same memory. `detach` would keep the inference flag."""
+    if hasattr(tensor, "__tensor_flatten__"):  # a packed weight, of which autograd sees only copies
+        return tensor
     fresh = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     storage = tensor.untyped_storage()
     return fresh.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())

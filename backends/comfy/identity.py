@@ -18,7 +18,11 @@ UNUSED = (
 
 def ingredients(model: ModelPatcher, clip: CLIP, vae: VAE) -> Iterator[object]:
     sampling = model.get_model_object("model_sampling")
-    yield type(sampling), sampling.sigma_data, model.get_model_object("latent_format")
+    yield (
+        type(sampling),
+        getattr(sampling, "sigma_data", 1),
+        model.get_model_object("latent_format"),
+    )
     yield clip.layer_idx, clip.tokenizer_options
     for patcher in (model, clip.patcher, vae.patcher):
         yield from _weights_as_read(patcher)

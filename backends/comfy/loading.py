@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import comfy.model_management as memory
 import torch
@@ -11,6 +11,7 @@ from comfy.sd import CLIP
 
 from ...kernels.errors import UserError
 from ..memory import Plan, shared_memory
+from ..weights import weight_bytes
 
 CPU = torch.device("cpu")
 TEMPORARY = "concept_discovery_temporary"  # attached to the clones that we make for one run
@@ -32,58 +33,77 @@ def reclaimable_memory(device: torch.device, *ours: ModelPatcher) -> int:
 
 
 @torch.inference_mode()
-def without_paging(model: ModelPatcher, clip: CLIP) -> tuple[ModelPatcher, CLIP]:
+def without_paging(model: ModelPatcher, clip: CLIP | None) -> tuple[ModelPatcher, CLIP | None]:
     """Newer hosts page weights in and out on demand, which would pull them from under autograd.
 
     Like the host's own trainer, this takes a copy that is loaded in the ordinary way.
     """
-    for patcher in (model, clip.patcher):
+    for patcher in _patchers(model, clip):
         if is_paged(patcher) and patcher.cached_patcher_init is None:
             raise UserError(
                 "This model's weights are paged on demand, and its loader cannot make an ordinary "
-                "copy. Use Load Checkpoint, or start ComfyUI with --disable-dynamic-vram."
+                "copy. Use a stock loader, or start ComfyUI with --disable-dynamic-vram."
             )
     if is_paged(model):
         model = model.clone(disable_dynamic=True)
         _settle(model)
-    if is_paged(clip.patcher):
+    if clip and is_paged(clip.patcher):
         clip = clip.clone(disable_dynamic=True)
         clip.cond_stage_model = clip.patcher.model
         _settle(clip.patcher)
     return model, clip
 
 
-def load_for_inference(model: ModelPatcher, clip: CLIP, working_memory: int) -> None:
-    """Load both with their patches, in whichever way the host likes."""
-    memory.load_models_gpu([model, clip.patcher], memory_required=working_memory)
-    _configure(clip, clip.patcher.load_device)
+def load_for_inference(model: ModelPatcher, clip: CLIP | None, working_memory: int) -> None:
+    """Load them with their patches, in whichever way the host likes."""
+    memory.load_models_gpu(_patchers(model, clip), memory_required=working_memory)
+    if clip:
+        _configure(clip, clip.patcher.load_device)
 
 
 @contextmanager
-def held_for_training(model: ModelPatcher, clip: CLIP, plan: Plan) -> Iterator[None]:
-    """Unload everything else, and load both in full with their patches."""
-    text = clip.patcher
-    if plan.text_on_cpu:
-        text = text.clone()
+def held_for_training(model: ModelPatcher, clip: CLIP | None, plan: Plan) -> Iterator[None]:
+    """Unload everything else, and load them with their patches, but for what is streamed."""
+    texts = _patchers(model, clip)[1:]
+    if clip and plan.text_on_cpu:
+        texts = [text := clip.patcher.clone()]
         text.load_device = CPU
         text.set_attachments(TEMPORARY, True)
-    staying = [each.model for each in (model, text) if each.load_device == model.load_device]
+    whole = texts if plan.streamed else [model, *texts]
+    staying = [each.model for each in whole if each.load_device == model.load_device]
     with torch.inference_mode():
         _unload(model.load_device, lambda patcher: patcher.model not in staying)
-        memory.load_models_gpu([model, text], force_full_load=True)
-        for patcher in (model, text):
+        memory.load_models_gpu(whole, force_full_load=True)
+        for patcher in whole:
             if patcher.model.model_lowvram:  # --novram overrules force_full_load
                 patcher.partially_load(patcher.load_device, math.inf)
-    _configure(clip, text.load_device)
-    was_training, memory.in_training = getattr(memory, "in_training", False), True
+    if clip:
+        _configure(clip, texts[0].load_device)
+    try:
+        with _streamed(model, plan.streamed) if plan.streamed else nullcontext():
+            yield
+    finally:
+        # Once a clone is gone, the host would take the user's own patcher to be loaded instead.
+        with torch.inference_mode():
+            for device in {each.load_device for each in (model, *texts)}:
+                _unload(device, lambda patcher: patcher.get_attachment(TEMPORARY))
+
+
+@contextmanager
+def _streamed(model: ModelPatcher, size: int) -> Iterator[None]:
+    """As the host loads a model that is too large, but to our measure and out of its hands."""
+    loaded = memory.LoadedModel(model)
+    with torch.inference_mode():
+        loaded.model_load(max(1, weight_bytes(model.model) - size))
     try:
         yield
     finally:
-        memory.in_training = was_training
-        # Once a clone is gone, the host would take the user's own patcher to be loaded instead.
         with torch.inference_mode():
-            for device in {model.load_device, text.load_device}:
-                _unload(device, lambda patcher: patcher.get_attachment(TEMPORARY))
+            loaded.model_unload()
+
+
+def _patchers(model: ModelPatcher, clip: CLIP | None) -> list[ModelPatcher]:
+    return [model, clip.patcher] if clip else [model]
 
 
 def _configure(clip: CLIP, device: torch.device) -> None:
@@ -99,13 +119,16 @@ def is_paged(patcher: ModelPatcher) -> bool:
 
 def settled(weight: torch.Tensor, module: torch.nn.Module, name: str) -> torch.Tensor:
     """With paging on, the host leaves linear layers in the file's precision, for paging to cast."""
-    return weight.detach().to(getattr(module, f"{name}_comfy_model_dtype", None))
+    dtype = getattr(module, f"{name}_comfy_model_dtype", None) or weight.dtype
+    packed = hasattr(weight, "__tensor_flatten__")
+    return weight if packed or dtype == weight.dtype else weight.detach().to(dtype)
 
 
 def _settle(copy: ModelPatcher) -> None:
     for module in copy.model.modules():
         for name, weight in module.named_parameters(recurse=False):
-            weight.data = settled(weight, module, name)
+            if (cast := settled(weight, module, name)) is not weight:
+                weight.data = cast
     copy.size = 0  # has the host measure it again
     copy.set_attachments(TEMPORARY, True)
 

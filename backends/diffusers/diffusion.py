@@ -14,21 +14,16 @@ from transformers.models.clip.modeling_clip import CLIPEncoderLayer
 
 from ...kernels.diffusion.backend import PROMPT_TOO_LONG, Prompt
 from ...kernels.errors import UserError
-from ..base import (
-    DISTILLED,
-    SUPPORTED,
-    StableDiffusion,
-    checked_resolution,
-    sizes_of,
-    weight_bytes,
-)
+from ..base import checked_resolution
 from ..fingerprints import fingerprint_of
 from ..lora_hooks import Layers
 from ..memory import MIB, is_out_of_memory, shared_memory
 from ..patching import name_of, without_cudnn_attention
 from ..slots import SLOT_ID, with_slots
+from ..stable_diffusion import DISTILLED, StableDiffusion, sizes_of
+from ..weights import is_quantised, weight_bytes
 from .lora_layers import pipeline_layers
-from .pipelines import training_sigmas
+from .pipelines import SUPPORTED, training_sigmas
 from .precision import computed_in_float32, upcast_attention
 
 CPU = torch.device("cpu")
@@ -73,7 +68,9 @@ class DiffusersBackend(StableDiffusion):
                 f"Clip skip must be from {self._missing_layers + 1} to {layers} on this model, "
                 f"or 0 for its own. It is {clip_skip}."
             )
-        self.resolution = checked_resolution(resolution, own=8 * pipeline.unet.config.sample_size)
+        self.resolution = checked_resolution(
+            resolution, 8 * pipeline.unet.config.sample_size, self.least_multiple
+        )
         self.sigmas = training_sigmas(pipeline.scheduler)
         if "original_inference_steps" in pipeline.scheduler.config:  # LCM's and TCD's
             self.sampling = DISTILLED
@@ -146,7 +143,17 @@ class DiffusersBackend(StableDiffusion):
             own.append("FreeU")
         return [*own, *super().other_patches()]
 
+    def _make_trainable(self) -> None:
+        """Quantised layers may skip gradients or round them to nothing, without any error."""
+        for name, network in {"model": self.denoiser, "text encoder": self.text_encoder}.items():
+            for weight in filter(is_quantised, network.parameters()):
+                raise UserError(
+                    f"The {name} has quantised weights ({type(weight).__name__}, {weight.dtype}), "
+                    "which only ComfyUI trains through. Load it in fp16, bf16 or fp32."
+                )
+
     def _fingerprint(self, *settings: object) -> str:
+        self._make_trainable()
         configs = [self.pipeline.unet.config, self.pipeline.vae.config]
         configs += [encoder.config.to_dict() for encoder in self._encoders.values()]
         stated = [

@@ -19,9 +19,12 @@ from diffusers.loaders.single_file_utils import (
 from torch import Tensor
 
 from ...kernels.errors import UserError
-from ..base import SUPPORTED
 from ..slots import SLOT, SLOT_ID
 
+SUPPORTED = (
+    "Use an SD1.x, SD2.x or SDXL text-to-image checkpoint. "
+    "Flow models run in ComfyUI, which the `queue` command drives."
+)
 PIPELINES = {
     "StableDiffusionPipeline": StableDiffusionPipeline,
     "StableDiffusionXLPipeline": StableDiffusionXLPipeline,

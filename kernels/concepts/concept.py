@@ -125,11 +125,11 @@ class ConceptSet:
         return order[weights > 0].tolist()
 
     def check_fits(self, family: Family, widths: Mapping[str, int]) -> None:
-        """Refuse a model whose text encoders cannot read these vectors."""
+        """Refuse another base model, or one whose text encoders cannot read these vectors."""
         if family != self.family:
             raise UserError(
                 f"These concepts are for {self.family}, but the model is {family}. "
-                f"Load an {self.family} checkpoint, or discover the concepts again on this one."
+                f"Load {self.family} or a model made from it, or discover them again on this one."
             )
         for concept in self.concepts:
             for key, vectors in concept.vectors.items():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,27 +12,29 @@ from .lora import Lora
 
 T = TypeVar("T")
 
-Family = Literal["SD1", "SD2", "SDXL"]
+Family = str  # the name of a base model, whose fine-tunes can use each other's concepts
 Vectors = Mapping[str, Tensor]  # one [n, D] tensor for each text encoder
 Prompt = Sequence[str | Vectors | Lora]  # text with token vectors in it, and LoRAs for all of it
 
 PROMPT_TOO_LONG = (
-    "A prompt template and its concept must fit in 75 tokens. "
+    "A prompt template and its concept must fit in 75 tokens, or 512 on a flow model. "
     "Use a shorter template, or a concept of fewer vectors."
 )
-ENCODERS: Mapping[Family, tuple[str, ...]] = {"SD1": ("l",), "SD2": ("h",), "SDXL": ("l", "g")}
 
 
 class Conditioning(dict[str, Tensor]):
     """Encoded prompts. The tensors are opaque, but each has one row for each prompt."""
 
-    def __init__(self, text: Mapping[str, Tensor], loras: Sequence[Sequence[Lora]] = ()) -> None:
+    def __init__(
+        self, text: Mapping[str, Tensor], loras: Sequence[Sequence[Lora]] = (), guidance: float = 1
+    ) -> None:
         super().__init__(text)
         self.loras = loras or [()] * len(next(iter(text.values()), ()))
+        self.guidance = guidance  # for a model that takes it as an input
 
     def rows(self, chosen: Tensor) -> "Conditioning":
         text = {key: values[chosen] for key, values in self.items()}
-        return Conditioning(text, [self.loras[row] for row in chosen.tolist()])
+        return Conditioning(text, [self.loras[row] for row in chosen.tolist()], self.guidance)
 
 
 def loras_in(prompt: Prompt) -> list[Lora]:
@@ -51,6 +53,7 @@ def plain_text(prompt: Prompt) -> str | None:
 class Sampling:
     steps: int
     cfg: float  # classifier-free guidance, of which 1 is none
+    embedded: bool = False  # the model takes `cfg` as an input, and needs no unconditional pass
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,10 @@ class Backend(Protocol):
     sampling: Sampling  # what suits it, as far as that can be told
 
     @property
+    def levels(self) -> Tensor:
+        """The noise level that each of `sigmas` stands for."""
+
+    @property
     def latent_shape(self) -> tuple[int, ...]:
         """C, H and W, of a square picture."""
 
@@ -93,7 +100,7 @@ class Backend(Protocol):
 
     @property
     def widths(self) -> Mapping[str, int]:
-        """Of each text encoder's vectors."""
+        """Of each text encoder's vectors. A model that takes no embeddings has none."""
 
     @property
     def passes_at_once(self) -> int:
@@ -130,7 +137,7 @@ class Backend(Protocol):
         """
 
     def word_vectors(self, word: str) -> Vectors:
-        """The vocabulary's own vectors for a word."""
+        """The vocabulary's own vectors for a word, if the model takes embeddings."""
 
     def token_norms(self) -> Mapping[str, float]:
         """The median length of each text encoder's token vectors."""
@@ -145,7 +152,10 @@ class Backend(Protocol):
         """Whether the text encoders take one so long."""
 
     def remember(self, prompts: Sequence[Prompt]) -> None:
-        """Encode those that are only text now, so that `encode_prompts` need not."""
+        """Encode those that are only text now, so that `encode_prompts` need not.
+
+        A large text encoder takes the denoiser's place for that, so give it many at once.
+        """
 
     def encode_prompts(self, prompts: Sequence[Prompt]) -> Conditioning:
         """Gradients reach the vectors in the prompts. Their LoRAs go with them."""

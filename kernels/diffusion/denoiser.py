@@ -9,7 +9,6 @@ from torch.utils.checkpoint import checkpoint
 
 from .backend import Backend, Conditioning
 from .buckets import Latent
-from .noise import nearest_sigmas
 
 BACKWARD_COST = 1.08  # of a forward pass, by SD1.5's FLOP counts with frozen weights
 NOT_FINITE = (
@@ -52,8 +51,8 @@ class Noised:
 
 
 def sigma_at(backend: Backend, levels: Tensor) -> Tensor:
-    """The model's own sigmas that are nearest to those log-SNRs."""
-    return nearest_sigmas(backend.sigmas, levels)
+    """The nearest to those levels. A model is only asked about the sigmas of its own schedule."""
+    return backend.sigmas[(levels[:, None] - backend.levels).abs().argmin(1)]
 
 
 def add_noise(backend: Backend, latents: Sequence[Latent], noise: Tensor, levels: Tensor) -> Noised:

@@ -1,7 +1,7 @@
 """Noise levels, as the logarithm of the signal-to-noise ratio, which no schedule changes.
 
 A backend's latents have about unit variance, so `latent + sigma * noise` has a log-SNR of
-`-2 log(sigma)`.
+`-2 log(sigma)`. A backend may have a level stand for more noise, where its latents need that.
 """
 
 import math
@@ -49,8 +49,3 @@ TRAINING = NoiseRange(1.58, -4.78)
 # Where prompts are told apart. With less noise the picture gives the noise away, and with more
 # little of the picture is left.
 SCORING = NoiseRange(-0.3, -4.24)
-
-
-def nearest_sigmas(schedule: Tensor, levels: Tensor) -> Tensor:
-    """A model is only ever asked about the sigmas of its own schedule."""
-    return schedule[(levels[:, None] + 2 * schedule.double().log()).abs().argmin(1)]

@@ -23,11 +23,14 @@ def sample(
 ) -> Tensor:
     """DDIM with classifier-free guidance. Each prompt gets every noise [S, ...]: [P, S, ...].
 
+    On a flow model these are Euler's steps.
     A prompt's LoRAs act on its unconditional pass too, as they do in a model that has loaded them.
     """
-    backend, steps, guided = denoiser.backend, sampling.steps, sampling.cfg != 1
+    backend, steps = denoiser.backend, sampling.steps
+    guided = sampling.cfg != 1 and not sampling.embedded
     empty: list[Prompt] = [["", *loras_in(prompt)] for prompt in prompts] if guided else []
     conditioning = backend.encode_prompts([*prompts, *empty])
+    conditioning.guidance = sampling.cfg if sampling.embedded else 1
     rows = torch.arange(len(prompts) + len(empty)).repeat_interleave(len(noise))
     # Pure noise stands only for the model's greatest sigma, which with zero terminal SNR is huge.
     between = sigma_at(backend, EVERY_LEVEL.at(torch.linspace(1, 0, steps + 1)[1:-1]))

@@ -5,7 +5,7 @@ from typing import Any
 from comfy_api.latest import io
 from torch import Tensor
 
-from ...backends.comfy.diffusion import ComfyBackend
+from ...backends.comfy.choosing import backend_for
 from ...backends.comfy.progress import NodeProgress
 from ...kernels.concepts.as_trained import resolution_for
 from ...kernels.concepts.classification.classifier import classify
@@ -72,5 +72,5 @@ class ConceptClassifier(io.ComfyNode):
         settings, names = ClassifierSettings(**chosen), list(picture_names(len(pictures), names))
         classes = check_probe(names) if settings.probe else concepts.names
         check_later(pictures, names, concepts.names, classes, observe)
-        backend = ComfyBackend(model, clip, vae, resolution_for(concepts, resolution))
+        backend = backend_for(model, clip, vae, resolution_for(concepts, resolution))
         return labelled(classify(backend, concepts, pictures, settings, names, observe))

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from comfy_api.latest import io
 from torch import Tensor
 
-from ...backends.comfy.attention import ComfyAttentionBackend
+from ...backends.comfy.choosing import backend_for
 from ...backends.comfy.extractor_files import extractor_roots
 from ...backends.comfy.managed import Managed
 from ...backends.comfy.page import send_text
@@ -153,7 +153,7 @@ class ConceptAttentionMaps(io.ComfyNode):
         names = [concepts.names[index] for index in shown]
         check_one_mask_each(only, names)
         check_room(pictures, len(shown))
-        backend = ComfyAttentionBackend(model, clip, vae, resolution_for(concepts, resolution))
+        backend = backend_for(model, clip, vae, resolution_for(concepts, resolution))
         progress = NodeProgress()
         if features is None and settings.method == "regions":
             features = Managed(load_extractor(roots=extractor_roots()))

@@ -7,7 +7,7 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ...backends.comfy.blocking import or_skipped
-from ...backends.comfy.diffusion import ComfyBackend
+from ...backends.comfy.choosing import backend_for
 from ...backends.comfy.extractor_files import extractor_roots
 from ...backends.comfy.folders import kept_folder
 from ...backends.comfy.managed import Managed
@@ -181,7 +181,7 @@ class DiscoverConcepts(io.ComfyNode):
         check_later_nodes(_names(concepts, groups, chosen))
         with showing_training(NodeProgress()) as observe:
             discovery = discover(
-                ComfyBackend(model, clip, vae, resolution_for(concepts, resolution)),
+                backend_for(model, clip, vae, resolution_for(concepts, resolution)),
                 to_pictures(images),
                 chosen,
                 features=lambda: features or Managed(load_extractor(roots=extractor_roots())),

@@ -159,7 +159,7 @@ def test_the_plan_for_the_square_has_room_for_every_bucket(demo, gradients):
     with backend.loaded(gradients):
         with torch.no_grad():
             prompt = backend.encode_prompts([[""]])
-        planned = backend.planners[gradients].trials[False].measured[16].peak
+        planned = backend.planners[gradients].trials(Plan(1)).measured[16].peak
         # Of those with one short side, the longest takes the most.
         longest = dict(sorted(sizes)).items()
         peaks = [usage_of(lambda size=size: one_pass(size)).peak for size in longest]

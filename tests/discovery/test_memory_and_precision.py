@@ -78,7 +78,7 @@ def test_many_concepts_get_the_gradients_that_they_would_in_one_batch(demo, monk
         return torch.cat([vectors.grad for vectors in trainer.learned])
 
     in_two = gradients()
-    monkeypatch.setattr("concept_discovery.backends.base.PROMPTS_AT_ONCE", 99)
+    monkeypatch.setattr("concept_discovery.backends.stable_diffusion.PROMPTS_AT_ONCE", 99)
     torch.testing.assert_close(in_two, gradients(), atol=1e-5, rtol=1e-3)
 
 
@@ -132,17 +132,6 @@ def test_without_gradients_the_host_may_stream_what_does_not_fit(demo, monkeypat
     backend = ComfyBackend(*demo)
     with backend.loaded(gradients=False):
         assert backend.passes_at_once == 1
-
-
-def test_quantised_weights_predict_but_are_refused_for_training_up_front(run):
-    checkpoint = load_checkpoint(torch.float8_e4m3fn)
-    checkpoint.model.set_model_compute_dtype(torch.float32)
-    backend = ComfyBackend(*checkpoint)
-    with pytest.raises(UserError, match=r"quantised weights .*float8"):
-        run(backend, observe=lambda _: pytest.fail("work began"))
-    with backend.loaded(gradients=False):
-        text, noisy = backend.encode_prompts([["a"]]), torch.ones(1, 4, 8, 8, device=backend.device)
-        assert backend.predict_noise(noisy, noisy.new_ones(1), text).isfinite().all()
 
 
 def test_a_patch_that_blocks_gradients_is_named_as_the_cause(demo, monkeypatch):

@@ -68,7 +68,7 @@ def test_training_sees_the_same_signal_to_noise_ratios_on_every_schedule(demo, n
     def log_snrs(backend):
         with backend.loaded(gradients=True), monkeypatch.context() as watching:
             sigmas = seen_by_the_host(backend, watching)
-            random_trainer(backend, concepts=3).validation_loss()
+            random_trainer(backend, concepts=3).validation_losses()
         signal = backend.model.get_model_object("model_sampling").sigma_data
         return 2 * (signal / torch.cat(sigmas)).log()
 

@@ -15,9 +15,9 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from concept_discovery.backends.comfy.folders import embedding_roots
+from concept_discovery.formats.embeddings import KEYS
 from concept_discovery.formats.library import find_saved, list_saved, load_concepts, save_concepts
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
-from concept_discovery.kernels.diffusion.backend import ENCODERS
 from concept_discovery.kernels.errors import UserError
 
 WIDTHS = {"l": 768, "h": 1024, "g": 1280}
@@ -28,7 +28,7 @@ def concept_set(family="SD1", names=("c1", "c2"), widths=WIDTHS):
     concepts = tuple(
         Concept(
             name,
-            {k: torch.arange(n * widths[k]).view(n, -1) / 1024 for k in ENCODERS[family]},
+            {k: torch.arange(n * widths[k]).view(n, -1) / 1024 for k in KEYS[family]},
             "look",
             picture,
         )

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
-from typing import Literal, Protocol, get_args
+from typing import Literal, Protocol, cast, get_args
 
 import torch
 from torch import Tensor
@@ -55,7 +55,7 @@ class AttentionBackend(Backend, Protocol):
 
 
 def concept_maps(
-    backend: AttentionBackend,
+    backend: Backend,
     concepts: ConceptSet,
     pictures: Sequence[Tensor],
     settings: MapSettings,
@@ -73,6 +73,7 @@ def concept_maps(
     shown = range(len(concepts.concepts)) if shown is None else shown
     apart = settings.method == "attention"  # its maps do not depend on each other
     if apart:
+        _check_attention(backend)
         _check_tokens([concepts.concepts[index] for index in shown])
     groups = [list(shown)] if apart else [g for g in rival_groups(concepts) if set(g) & set(shown)]
     order = [list(chain(*groups)).index(index) for index in shown]
@@ -117,6 +118,14 @@ def concept_maps(
     return maps
 
 
+def _check_attention(backend: Backend) -> None:
+    if not hasattr(backend, "recording"):
+        raise UserError(
+            f"The attention method reads a UNet's cross-attention, which {backend.family} lacks. "
+            "Set `method` to regions or denoising."
+        )
+
+
 def _check_tokens(concepts: Sequence[Concept]) -> None:
     for concept in concepts:
         if not (concept.vectors or concept.trigger.strip()):
@@ -126,11 +135,10 @@ def _check_tokens(concepts: Sequence[Concept]) -> None:
             )
 
 
-def _locator(
-    backend: AttentionBackend, prompts: Sequence[Prompt], settings: MapSettings
-) -> Locator:
+def _locator(backend: Backend, prompts: Sequence[Prompt], settings: MapSettings) -> Locator:
     """One of the two methods below, ready for these concepts."""
     if settings.method == "attention":
+        backend = cast(AttentionBackend, backend)
         places = torch.stack([backend.concept_places(prompt) for prompt in prompts])
         conditioning = backend.encode_prompts(prompts)
         return partial(inversion_attention, backend, conditioning, places.to(backend.device))

@@ -51,6 +51,7 @@ def discover(
     `features` is called only if the pictures must be grouped, and after the inputs have passed.
     Where it is not, likeness is measured with the groups' extractor or one of the `extractors`.
     """
+    settings = settings.suited_to(backend)
     if start is not None:
         start.check_fits(backend.family, backend.widths)
     origin = origin_of(pictures, names, captions, groups, start, settings, features, grouper)

@@ -101,7 +101,7 @@ def _starting_words(scorer: Scorer, groups: Sequence[Group], settings: Settings)
 
     def prompts(choices: Sequence[Sequence[str]]) -> list[list[Prompt]]:
         pairs = zip(templates, choices, strict=True)
-        return [[fill(own[0], backend.word_vectors(word)) for word in some] for own, some in pairs]
+        return [[fill(own[0], backend.word_vectors(w) or w) for w in some] for own, some in pairs]
 
     if len(words) == 1:
         given = {k: words[0] for k, group in enumerate(groups) if group.role == groups[0].role}

@@ -58,6 +58,7 @@ class Scorer:
 
         With `every`, the losers get every draw too, so that they are ranked.
         """
+        self.denoiser.backend.remember([prompt for prompts in choices for prompt in prompts])
         solutions = []
         for concept, prompts in enumerate(choices):
             rows = self.dataset.members[:, concept].nonzero()[:, 0]

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from ...diffusion.backend import Sampling
+from ...diffusion.backend import Backend, Sampling
 from ...diffusion.noise import EVERY_LEVEL, TRAINING, NoiseRange
 from ...errors import UserError
 from ...grouping import HELP as GROUPING_HELP
@@ -139,6 +139,17 @@ class Settings:
         for word in self.words:
             check_word(word)
 
+    def suited_to(self, backend: Backend) -> "Settings":
+        """A model that takes no embeddings learns LoRAs."""
+        if backend.widths:
+            return self
+        if self.learn in ("embedding", "both") or self.method == "paper":
+            raise UserError(
+                f"{backend.family} takes no embeddings, so its concepts are LoRAs. "
+                "Set `learn` to auto or lora, and `method` to fast."
+            )
+        return replace(self, learn="lora")
+
     def grouping(self) -> GroupSettings:
         """A number that was asked for holds, however the folders are named."""
         by: By = "content" if self.num_concepts else "auto"
@@ -151,7 +162,7 @@ class Settings:
 
     def sampling(self, own: Sampling) -> Sampling:
         """With the model's `own` where nothing is set."""
-        return Sampling(self.sample_steps or own.steps, self.sample_cfg or own.cfg)
+        return replace(own, steps=self.sample_steps or own.steps, cfg=self.sample_cfg or own.cfg)
 
     @property
     def recipe(self) -> Recipe:
