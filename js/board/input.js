@@ -31,6 +31,10 @@ export function followPointer(board) {
     followPress(press, scroller, { begin: () => carry(group.tiles, { label, accepts, drop }) });
   }
 
+  // Older versions of Nodes 2.0 would drag the node along.
+  for (const type of ["pointerdown", "pointerup"]) {
+    board.root.addEventListener(type, (event) => event.button || event.stopPropagation());
+  }
   scroller.addEventListener("pointerdown", (press) => {
     const { target } = press;
     const onScrollbar = target === scroller && press.offsetX >= scroller.clientWidth;

@@ -44,6 +44,7 @@ export function addBoard(node) {
   addPanel(node, "board", panel, { getMinHeight: () => HEIGHT });
   const edits = widget(node, "edits");
   fixHeight(edits, TEXT_HEIGHT);
+  edits.element?.classList.add("cdb-edits");
   node.setSize([Math.max(node.size[0], WIDTH), node.computeSize()[1]]);
   node.hideOutputImages = true; // the sheet, which says the same
   node.onDrawBackground = () => {};

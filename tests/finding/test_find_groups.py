@@ -139,3 +139,47 @@ def test_the_command_says_what_to_change(folder, monkeypatch, capsys, options, m
     monkeypatch.chdir(folder.parent)
     assert main(["group", "pictures", *PLAIN, *options]) == 1
     assert message in capsys.readouterr().err
+
+
+def board_of(server, job):
+    """Runs it. Returns a function that asks what the page would ask about its board."""
+    server.wait(queued := server.queue(job))
+    key = server.post("/concept_discovery/job", job_id=queued).json()["groups"]
+    return lambda **question: server.post("/concept_discovery/board", key=key, **question).json()
+
+
+def test_written_edits_shape_the_report_and_recompute_no_features(server):
+    write_swatches(server.data / "input" / "written")
+    store = server.data / "user/concept_discovery/features"
+    server.run(graph(folder="written"))
+    files = {path: path.stat().st_ino for path in store.iterdir()}  # a write makes a new one
+    edits = "<cool>: group of blue/0.png\ngroup of green/0.png\ndrop: red/4.png"
+    edited = report(server.run(graph(folder="written", edits=edits)))
+    assert [group["name"] for group in edited["groups"]] == ["cool", "c3"]
+    assert pictures_of(edited) == [SORTED[0] + SORTED[1], SORTED[2][:-1]]
+    assert {path: path.stat().st_ino for path in store.iterdir()} == files
+    with pytest.raises(JobError, match=r"Line 1 of `edits`: '4\.png' could be 'blue/4\.png' or"):
+        server.run(graph(folder="written", edits="drop: 4.png"))
+
+
+def test_corrections_follow_a_folder_over_a_wire_at_another_size_and_reach_no_other(server):
+    write_swatches(server.data / "input" / "first")
+    ask = board_of(server, graph(folder="first"))
+    drawn = ask(edits="")
+    split = ask(edits="", drawn=drawn["board"], action={"verb": "split", "group": "c1"})
+    names = [tile["name"] for tile in drawn["tiles"]]
+    expected = sorted(sorted(names[tile] for tile in group["tiles"]) for group in split["groups"])
+    assert len(expected) == 4
+
+    job = graph(images=["load", 0], names=["load", 1], edits=split["edits"])
+    job["load"] = node("ConceptLoadImages", folder="first", max_size=64)
+    assert pictures_of(report(server.run(job))) == expected
+
+    other = write_swatches(server.data / "input" / "second")
+    for seed, name in enumerate(names, 100):
+        swatch(name.split("/")[0], seed).save(other / name)
+    assert pictures_of(report(server.run(graph(folder="second", edits=split["edits"])))) == SORTED
+    assert (
+        "for other pictures"
+        in board_of(server, graph(folder="second"))(edits=split["edits"])["note"]
+    )

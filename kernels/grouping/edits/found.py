@@ -94,7 +94,7 @@ class Found:
 
     @cached_property
     def key(self) -> str:
-        return digest(self._plain, self.masks)[:IDENTITY_LENGTH]
+        return digest(self._plain, self.masks, self.points)[:IDENTITY_LENGTH]
 
     @cached_property
     def roles(self) -> list[Role]:

@@ -36,10 +36,11 @@ _wired: WeakValueDictionary[str, Pictures] = WeakValueDictionary()  # while the 
 def show_board(groups: Groups, folder: str | None, edits: str) -> None:
     """Of the groups as they were found. `folder` is None for wired pictures."""
     found, store = Found.of(groups), feature_store()
-    found.save(store)
-    drawn = _pages(found.key) or pages(found, groups.sources)
-    rows = (torch.frombuffer(bytearray(page), dtype=torch.uint8) for page in drawn)
-    store.save(digest("pages", found.key), {str(number): row for number, row in enumerate(rows)})
+    if Found.load(store, found.key) is None or not (drawn := _pages(found.key)):
+        drawn = pages(found, groups.sources)
+        rows = (torch.frombuffer(bytearray(page), dtype=torch.uint8) for page in drawn)
+        store.save(digest("pages", found.key), {str(n): row for n, row in enumerate(rows)})
+        found.save(store)
     _latest.appendleft(Kept(found, drawn))
     if folder is None:
         _wired[found.key] = groups.pictures
