@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import psutil
 from PIL import Image, ImageOps
 
-from ..demo.browser import FrontEnd, front_end
+from ..demo.browser import FrontEnd, Workflow, front_end
 from ..demo.server import node, running_server
 from ..formats.picture_folders import list_pictures
 
@@ -80,7 +80,7 @@ def report(title: str, work: Callable[[], object], repeats: int = 1, steps: int 
     print(f"| {title} | {wall:,.0f} ms | {cpu:,.0f} ms |", flush=True)
 
 
-def use(comfy: FrontEnd, workflow: dict[str, object]) -> None:
+def use(comfy: FrontEnd, workflow: Workflow) -> None:
     page = comfy.page
 
     def open_workflow() -> None:

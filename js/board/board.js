@@ -51,8 +51,9 @@ export class Board {
     this.corrections = new Corrections(this, host.act);
     this.scroller = element("div", { className: "cdb-groups", tabIndex: 0, role: "listbox" });
     Object.assign(this.scroller, { ariaLabel: "Pictures", ariaMultiSelectable: "true" });
-    this.scroller.onscroll = () =>
-      this.scroller.offsetParent && (this.#scrolled = this.scroller.scrollTop);
+    this.scroller.addEventListener("scroll", () => {
+      if (this.scroller.offsetParent) this.#scrolled = this.scroller.scrollTop;
+    });
     this.#build();
     followPointer(this);
     keepKeys(this.root, (event) => this.#onKey(event));
@@ -174,7 +175,9 @@ export class Board {
       element("footer", {}, this.#lines[0].line, actions),
     );
     this.root.dataset.captureWheel = "true";
-    this.#cover.onpointerdown = ({ target }) => target === this.#cover && this.setLarge(false);
+    this.#cover.addEventListener("pointerdown", ({ target }) => {
+      if (target === this.#cover) this.setLarge(false);
+    });
     this.viewer = new Viewer({
       step: (key) => onKey(this, { key }),
       onKey: (event) => onKey(this, event),

@@ -108,7 +108,8 @@ export class Corrections {
 
   /** A new group is brought into view, with its name ready to be typed over. */
   async #naming(action) {
-    const section = this.board.sections.get((await this.act(action))?.made);
+    const answer = await this.act(action);
+    const section = this.board.sections.get(answer?.made);
     if (!section || this.board.isViewing) return;
     this.board.selection.set([], section.group.tiles[0]);
     this.board.reveal(section);

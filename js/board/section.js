@@ -81,7 +81,6 @@ export class Section {
       spellcheck: false,
       onfocus: () => field.select(),
       oninput: () => field.style.setProperty("--letters", field.value.length),
-      onkeydown: ({ key }) => key === "Escape" && reset(),
       onchange: async () => {
         if (field.value.trim() !== this.name) await this.actions.rename(this.name, field.value);
         reset();
@@ -91,6 +90,7 @@ export class Section {
       field.value = this.name;
       field.oninput();
     };
+    field.addEventListener("keydown", ({ key }) => key === "Escape" && reset());
     reset();
     return field;
   }

@@ -22,7 +22,7 @@ export class Viewer {
       side("Next", "ArrowRight", "chevron-right"),
       element("footer", {}, this.#about, box("actions", ...buttons), status),
     );
-    this.#stage.onclick = ({ target }) => target === this.#stage && this.close();
+    this.#stage.addEventListener("click", ({ target }) => target === this.#stage && this.close());
     keepKeys(this.element, (event) => {
       const presses = ["Enter", " "].includes(event.key) && !(event.ctrlKey || event.metaKey);
       if (presses && event.target !== this.element) return false;

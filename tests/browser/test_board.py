@@ -75,8 +75,8 @@ def correct(comfy, groups):
     expect_news(comfy, f"Moved 1 picture to {target}.")
     drag(comfy, section(comfy, "c4").locator(".cdb-grip"), at_the_side(comfy, "c3"))
     expect_news(comfy, "Merged c4 into c3.")
-    comfy.page.get_by_label("Name of c1").fill("old boot")
-    press(comfy, "Enter")
+    comfy.page.get_by_label("Name of c1").click()
+    comfy.page.keyboard.type("old boot\n")
     expect_news(comfy, "Renamed c1 to old boot.")
     groups[source].remove(moved)
     groups[target].add(moved)
@@ -155,3 +155,29 @@ def test_the_board_follows_typed_edits_and_takes_a_suggested_name(comfy, mixed):
     comfy.page.get_by_role("button", name="Remove all corrections").click()
     expect_news(comfy, "as found")
     assert shown(comfy) == before
+
+
+def test_corrections_outlast_added_photos_and_reach_no_other_folder(comfy, mixed, renderer):
+    inputs = comfy.server.data / "input"
+    own = shutil.copytree(inputs / mixed, inputs / f"growing on {renderer}")
+    spare = sorted((inputs / "garments").iterdir())[12:]
+    (other := inputs / f"other on {renderer}").mkdir()
+    for picture, name in zip(spare[1:], sorted(own.glob("*.png")), strict=False):
+        shutil.copy(picture, other / name.name)  # the same names, and other pictures
+
+    def run_on(folder, news):
+        set_widget(comfy, 1, "folder", folder.name)
+        comfy.wait(comfy.queue(lambda job: job))
+        expect(comfy.page.locator(".cdb-board")).to_contain_text(news)
+        return shown(comfy)
+
+    open_board(comfy, finding(own.name))
+    tile(comfy, "01.png").click()
+    press(comfy, "Delete")
+    expect_news(comfy, "Dropped 1 picture.")
+    corrected = shown(comfy)
+    assert run_on(other, "for other pictures")[OUT] == []
+    shutil.copy(spare[0], own / "added.png")
+    grown = run_on(own, "1 new")
+    assert {name: sorted(set(own) - {"added.png"}) for name, own in grown.items()} == corrected
+    assert "added.png" not in grown[OUT]
