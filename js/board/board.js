@@ -41,7 +41,11 @@ export class Board {
   #headings = new Map(Object.entries(HEADINGS).map(([role, t]) => [role, element("h3", {}, t)]));
 
   status = {
-    say: (...news) => this.#lines.forEach((line) => line.say(...news)),
+    say: (news, isProblem) => {
+      const [onBoard, inViewer] = this.#lines;
+      onBoard.say(news || HINT, isProblem);
+      inViewer.say(news, isProblem);
+    },
     complain: (error) => this.status.say(error.message, true),
   };
 
@@ -58,7 +62,7 @@ export class Board {
     followPointer(this);
     keepKeys(this.root, (event) => this.#onKey(event));
     this.root.addEventListener("focusin", () => (inUse = this));
-    this.clear("");
+    this.clear("Looking for the groups…");
   }
 
   get isViewing() {
@@ -105,7 +109,7 @@ export class Board {
     this.#summary.textContent = state.summary;
     this.reset.disabled = !state.edited;
     this.#drawGroups();
-    if (news || !again) this.status.say(fault || news || note || HINT, Boolean(fault));
+    if (news || !again) this.status.say(fault || news || note, Boolean(fault));
     const lost = document.activeElement === document.body || document.activeElement.disabled;
     if (hadFocus && lost) this.scroller.focus({ preventScroll: true });
   }

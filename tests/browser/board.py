@@ -11,7 +11,8 @@ LAY_OUT = """async (graph) => {
     const found = app.graph.getNodeById(1);
     found.pos = [300, 110];
     found.setSize([880, 840]);
-    await app.loadGraphData({ ...app.graph.serialize(), extra: { ds: { scale: 1, offset: [0, 0] } } });
+    const extra = { ds: { scale: 1, offset: [0, 0] } };
+    await app.loadGraphData({ ...app.graph.serialize(), extra });
 }"""
 OUT = "Left out"
 
