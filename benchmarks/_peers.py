@@ -1,6 +1,6 @@
 """Other LoRA trainers. Each learns one subject from its pictures and a caption."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import comfy.sd
@@ -27,13 +27,12 @@ class Options:
     rank: int
 
 
-# Yields the LoRA, and the seconds that it took, after each of some rising numbers of steps.
-Peer = Callable[[Tensor, str, Options, Sequence[int]], Iterator[tuple[Weights, float]]]
+# Gives the LoRA after a number of steps, and the seconds that those take. The numbers must rise.
+Training = Callable[[int], tuple[Weights, float]]
+Peer = Callable[[Tensor, str, Options], Training]
 
 
-def train_lora_node(
-    pictures: Tensor, caption: str, options: Options, lengths: Sequence[int]
-) -> Iterator[tuple[Weights, float]]:
+def train_lora_node(pictures: Tensor, caption: str, options: Options) -> Training:
     """ComfyUI's Train LoRA, in fp32 and without checkpointing, which is its quickest on a CPU."""
     checkpoint = load_checkpoint()
     inputs = {
@@ -42,29 +41,31 @@ def train_lora_node(
     inputs |= {"training_dtype": "fp32", "lora_dtype": "fp32", "gradient_checkpointing": False}
     inputs |= {"learning_rate": options.rate, "batch_size": options.batch_size}
     inputs |= {"rank": options.rank, "model": checkpoint.model}
-    for steps in lengths:
+
+    @torch.inference_mode()
+    def train(steps: int) -> tuple[Weights, float]:
         torch.manual_seed(0)
         start = clock()
-        with torch.inference_mode():
-            inputs |= {"steps": steps, "positive": encode_text(checkpoint, caption)}
-            # One latent for each picture: ComfyUI 0.3.75 fails on a single batch, on any model.
-            pixels = pictures.movedim(1, -1).split(1)
-            latents = [nodes.VAEEncode().encode(checkpoint.vae, each)[0] for each in pixels]
-            lists = {name: [value] for name, value in inputs.items()} | {"latents": latents}
-            outputs = TrainLoraNode.execute(**lists).result
-        yield next(each for each in outputs if isinstance(each, dict)), clock() - start
+        given = inputs | {"steps": steps, "positive": encode_text(checkpoint, caption)}
+        # One latent for each picture: ComfyUI 0.3.75 fails on a single batch, on any model.
+        pixels = pictures.movedim(1, -1).split(1)
+        latents = [nodes.VAEEncode().encode(checkpoint.vae, each)[0] for each in pixels]
+        lists = {name: [value] for name, value in given.items()} | {"latents": latents}
+        outputs = TrainLoraNode.execute(**lists).result
+        return next(each for each in outputs if isinstance(each, dict)), clock() - start
+
+    return train
 
 
-def diffusers_recipe(
-    pictures: Tensor, caption: str, options: Options, lengths: Sequence[int]
-) -> Iterator[tuple[Weights, float]]:
+def diffusers_recipe(pictures: Tensor, caption: str, options: Options) -> Training:
     """The training of diffusers' DreamBooth LoRA example, with latents and text encoded once."""
     pipeline = to_diffusers(load_checkpoint())
     unet, schedule = pipeline.unet, diffusers.DDPMScheduler.from_config(pipeline.scheduler.config)
     torch.manual_seed(0)
-    spent, start = 0.0, clock()
+    start, generator = clock(), torch.Generator().manual_seed(0)
     with torch.no_grad():
-        posterior = pipeline.vae.encode(2 * pictures - 1).latent_dist
+        # Not a draw from the posterior, as there: the demo's autoencoder learned no variance.
+        encoded = pipeline.vae.encode(2 * pictures - 1).latent_dist.mode()
         text = pipeline.encode_prompt(caption, "cpu", options.batch_size, False)[0]
     unet.add_adapter(
         peft.LoraConfig(
@@ -76,22 +77,30 @@ def diffusers_recipe(
     )
     learned = [each for each in unet.parameters() if each.requires_grad]
     optimiser = torch.optim.AdamW(learned, options.rate)
-    for step in range(1, lengths[-1] + 1):
-        rows = torch.randperm(len(pictures))[: options.batch_size]
-        latents = posterior.sample()[rows] * pipeline.vae.config.scaling_factor
-        noise = torch.randn_like(latents)
-        times = torch.randint(schedule.config.num_train_timesteps, rows.shape)
+    done, spent = 0, clock() - start
+
+    def step() -> None:
+        rows = torch.randperm(len(pictures), generator=generator)[: options.batch_size]
+        latents = encoded[rows] * pipeline.vae.config.scaling_factor
+        noise = torch.randn(latents.shape, generator=generator)
+        times = torch.randint(schedule.config.num_train_timesteps, rows.shape, generator=generator)
         predicted = unet(schedule.add_noise(latents, noise, times), times, text).sample
         F.mse_loss(predicted, noise).backward()
         torch.nn.utils.clip_grad_norm_(learned, 1.0)
         optimiser.step()
         optimiser.zero_grad()
-        if step in lengths:
-            spent += clock() - start
-            state = peft.get_peft_model_state_dict(unet)
-            weights = {f"unet.{name}": each.clone() for name, each in state.items()}
-            yield diffusers.utils.convert_state_dict_to_kohya(weights), spent
-            start = clock()
+
+    def train(steps: int) -> tuple[Weights, float]:
+        nonlocal done, spent
+        start = clock()
+        for _ in range(done, steps):
+            step()
+        done, spent = steps, spent + clock() - start
+        state = peft.get_peft_model_state_dict(unet)
+        weights = {f"unet.{name}": each.clone() for name, each in state.items()}
+        return diffusers.utils.convert_state_dict_to_kohya(weights), spent
+
+    return train
 
 
 @torch.inference_mode()

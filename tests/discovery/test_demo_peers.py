@@ -33,7 +33,7 @@ def test_the_demo_model_gives_the_same_numbers_in_diffusers(demo):
 @pytest.mark.parametrize("peer", [train_lora_node, diffusers_recipe])
 def test_a_peer_trains_a_lora_that_the_stock_loader_applies_whole(demo, peer, caplog):
     pictures = torch.rand(2, 3, 64, 64, generator=torch.manual_seed(0))
-    ((weights, _),) = peer(pictures, "a photo of a bag", Options(0.01, 2, 4), [2])
+    weights, _ = peer(pictures, "a photo of a bag", Options(0.01, 2, 4))(2)
     assert (drawn(with_lora(demo, weights)) - drawn(demo)).abs().max() > 0.01
     assert "not loaded" not in caplog.text
 

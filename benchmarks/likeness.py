@@ -1,0 +1,97 @@
+"""Whether a LoRA draws its own garment, and still follows a prompt, at the default settings.
+
+Each run is stored as it ends, with its saved set, and the same code does not make it again.
+"""
+
+import argparse
+import json
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from ..backends.comfy.diffusion import ComfyBackend
+from ..backends.resident import Resident
+from ..demo.garments import Split
+from ..demo.host import PACK
+from ..demo.judge import matched_accuracy
+from ..demo.model import load_checkpoint
+from ..formats.feature_folder import FeatureFolder
+from ..kernels.concepts.discovery.discover import discover
+from ..kernels.concepts.discovery.settings import Settings
+from ..kernels.grouping import find_groups
+from ..kernels.pictures import InMemory
+from ..networks.extractors import load_extractor
+from ._likeness_runs import as_saved, own_share, tinted_share
+from ._stored import Row, StoredRuns, code_version
+from ._subjects import SUBJECTS, VIEWS, rescaled, subjects, training_pictures
+
+
+class Case(NamedTuple):
+    captions: bool
+    one_class: bool = False
+    rescaled: bool = False
+
+
+CASES = {
+    "plain": Case(False),
+    "captions": Case(True),
+    "one-class": Case(False, one_class=True),
+    "one-class-captions": Case(True, one_class=True),
+    "rescaled": Case(False, rescaled=True),
+    "rescaled-captions": Case(True, rescaled=True),
+}
+
+
+@cache
+def features() -> Resident:
+    return Resident(load_extractor())
+
+
+def run(name: str, seed: int, split: Split, stored: StoredRuns) -> Row:
+    case, checkpoint = CASES[name], load_checkpoint()
+    if case.rescaled:
+        checkpoint = rescaled(checkpoint, seed)
+    chosen = subjects(seed, split, one_class=case.one_class)
+    views, captions = training_pictures(chosen)
+    pictures = InMemory(list(views), captions=captions if case.captions else None)
+    settings, store = Settings(learn="lora"), FeatureFolder(stored.folder.parent / "features")
+    found = discover(
+        ComfyBackend(*checkpoint),
+        None,
+        settings,
+        groups=find_groups(pictures, features(), settings.grouping(), store),
+        extractors=lambda _: features(),
+        feature_store=store,
+    )
+    concepts, truth = found.concepts, torch.arange(len(views)) // VIEWS
+    drawers = as_saved(concepts, stored.folder / f"{name}-{split}-{seed}")
+    return {
+        "garments": [subject.word for subject in chosen],
+        "placed": matched_accuracy(concepts.weights.argmax(1), truth, torch.arange(SUBJECTS)),
+        "own": own_share(checkpoint, chosen, drawers),
+        "tinted": tinted_share(checkpoint, chosen, drawers),
+        "steps": found.report["steps"],
+        "cards": [each.likeness and each.likeness.summary for each in concepts.concepts],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--split", choices=["t10k", "train"], default="t10k", help="Tune on train.")
+    parser.add_argument("--results", type=Path, default=PACK / ".host" / "likeness-benchmark")
+    options = parser.parse_args()
+    stored = StoredRuns(options.results, code_version())
+    table = ["| Case | Seed | Rightly grouped | Own | Own, in the prompted tint | Steps |"]
+    table.append("|---|---:|---:|---:|---:|---:|")
+    for seed, name in product(options.seeds, options.cases):
+        work = partial(run, name, seed, options.split, stored)
+        row = stored.row(f"{name}-{options.split}-{seed}", work)
+        print(json.dumps({"case": name, "seed": seed, **row}), flush=True)
+        shares = " | ".join(f"{row[key]:.0%}" for key in ("placed", "own", "tinted"))
+        table.append(f"| {name} | {seed} | {shares} | {row['steps']} |")
+    print(f"\nCode {stored.code}\n", *table, sep="\n")
