@@ -102,7 +102,8 @@ def rescaled(checkpoint: Checkpoint, seed: int) -> Checkpoint:
 
     for block in networks(copy)["unet"].modules():
         if isinstance(block, BasicTransformerBlock):
-            first, second, gated, last = block.attn1, block.attn2, *block.ff.net[::2]
+            first, second = block.attn1, block.attn2
+            gated, _, last = block.ff.net
             for attention in (first, second):
                 trade([attention.to_q.weight], [attention.to_k.weight])
                 trade([attention.to_v.weight], [attention.to_out[0].weight])

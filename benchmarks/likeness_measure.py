@@ -81,9 +81,9 @@ def look_scores(describer: Describer) -> Iterator[Score]:
         for turn in range(len(own)):
             for other, theirs in entries.items():
                 drawn, known = (2 * theirs)[turn:][:SAMPLES], (2 * own)[turn + SAMPLES :][:PICTURES]
-                points = points_of(drawn + known, "look").split([SAMPLES, PICTURES])
+                points = points_of(drawn + known, "look")
                 what = "Other photos in the look" if name == other else "Photos in another look"
-                yield what, closeness(*points, None)[0]
+                yield what, closeness(points[:SAMPLES], points[SAMPLES:], None)[0]
 
 
 def copies(subjects: dict[str, Tensor]) -> Iterator[tuple[str, int]]:

@@ -50,7 +50,7 @@ class PrivateStore:
     def find(self, name: str) -> list[Path]:
         if not NAME.fullmatch(name):
             raise ValueError("a private file's name is not valid")
-        found = []
+        found: list[Path] = []
         for folder in dict.fromkeys(self._folders()):
             with suppress(OSError):  # another account's store
                 found += filter(Path.is_file, [folder / name])

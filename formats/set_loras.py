@@ -28,7 +28,7 @@ def lora_files(folder: Path, identities: Collection[str]) -> dict[Path, Metadata
 
 def loras_beside(path: Path, identities: Collection[str]) -> dict[str, Lora]:
     """By their own identities, so one whose numbers have changed is not taken for the set's."""
-    loras = {}
+    loras: dict[str, Lora] = {}
     for file in (file for ending in ENDINGS for file in path.parent.glob(f"[!.]*{ending}")):
         if loras.keys() >= set(identities):
             break
