@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from ..kernels.concepts.analysis.likeness import with_copies_blurred
 from ..kernels.concepts.concept import Concept, ConceptSet
 from ..kernels.errors import UserError
 from .concept_sets import SUFFIX, set_files
@@ -59,6 +60,7 @@ class SetFiles:
         self.name, self.places = name_to_save(name), places
         if not all(values.isfinite().all() for values in _numbers(concepts)):
             raise UserError("These concepts hold NaN or infinite values, so they were not saved.")
+        concepts = with_copies_blurred(concepts)
         self._family, self._store, self._private = concepts.family, store, set_files(concepts)
         self._own = self._private.pop(SUFFIX)
         self._concepts = dict(zip(_file_stems(concepts.names), concepts.concepts, strict=True))
@@ -70,7 +72,7 @@ class SetFiles:
 
     def contents(self, name: str) -> dict[Path, bytes]:
         """The set's own file comes last, so that it is never there without the others."""
-        contents = {}
+        contents: dict[Path, bytes] = {}
         for stem, concept in self._stems(name).items():
             if concept.vectors:
                 metadata = embedding_metadata(self._family, concept, stem)

@@ -5,16 +5,21 @@ from dataclasses import replace
 
 import pytest
 import torch
+from PIL import Image
 from privacy import assert_nothing_private
 from sets import contents, made_up, with_loras
 
 from concept_discovery.backends.comfy.folders import kept_folder
+from concept_discovery.cli.saving import save_discovery
 from concept_discovery.formats.library import load_concepts, save_concepts, save_once
 from concept_discovery.formats.private_store import VARIABLE, PrivateStore
+from concept_discovery.kernels.concepts.concept import Source
 from concept_discovery.kernels.concepts.discovery.continuation import continuing_parts
+from concept_discovery.kernels.concepts.discovery.result import Discovery
 from concept_discovery.kernels.concepts.editing import edit
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.matching.weights import concept_inputs
+from concept_discovery.kernels.pictures import resized, to_bytes
 from concept_discovery.nodes.discovery import LoadConcepts, SaveConcepts
 from concept_discovery.sheets.cards import cards
 
@@ -73,3 +78,36 @@ def test_a_store_that_cannot_be_written_is_named_before_anything_is_saved(tmp_pa
     with pytest.raises(UserError, match="private store"):
         save_concepts(parts(), "x", [tmp_path / "sets"], private=PrivateStore(tmp_path / "file"))
     assert not (tmp_path / "sets").exists()
+
+
+def test_a_sample_that_repeats_a_picture_is_blurred_in_every_shared_file(tmp_path):
+    photos = [
+        resized(torch.rand(3, 24, 24, generator=torch.manual_seed(n)), 128, 128) for n in range(6)
+    ]
+    copy, novel = (to_bytes(each.roll(1, 2)) for each in (photos[0], photos[5]))
+    found = with_loras(made_up(), keep_vectors=True)
+    found = replace(
+        found,
+        concepts=tuple(
+            replace(c, thumbnail=t) for c, t in zip(found.concepts, (copy, novel), strict=True)
+        ),
+        pictures=tuple(Source.of(f"{n}.png", each) for n, each in enumerate(photos[:4])),
+        settings={"method": "fast"},
+    )
+    run = Discovery(
+        found,
+        torch.stack([copy, novel])[:, None],
+        [(0, 1.0), (1, 0.5)],
+        {"forward": 1, "backward": 1},
+    )
+    save_discovery(run, "x", tmp_path)
+
+    def shows(file, sample):
+        pixels = Image.open(tmp_path / "x" / file).tobytes()
+        return sample[:, 64].T.numpy().tobytes() in pixels
+
+    assert shows("sheet.png", novel) and not shows("sheet.png", copy)
+    assert shows("x_c2.preview.png", novel) and shows("x_c2.lora.preview.png", novel)
+    blurred = load_concepts(tmp_path / "x").concepts[0].thumbnail
+    assert shows("x_c1.preview.png", blurred) and shows("x_c1.lora.preview.png", blurred)
+    assert (blurred / 255).std() < (copy / 255).std() / 2

@@ -1,7 +1,7 @@
 """Measure how near a concept's samples are to its pictures, and whether they copy one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from ...grouping.neighbours import squared_distances
 from ...grouping.parts import cut_scenes
 from ...grouping.regions import SIZE, cut_out, pieces
 from ...grouping.wholes import KINDS, points_of
-from ...pictures import THUMBNAIL_SIZE, InMemory, Pictures, resized, square
+from ...pictures import THUMBNAIL_SIZE, InMemory, Pictures, resized, square, to_bytes
 from ...progress import unobserved
 from ..as_trained import rival_groups
 from ..concept import ConceptSet, Source
@@ -24,6 +24,7 @@ MOST_PICTURES = 32  # of a concept; more would barely move a mean
 # the same for DINOv2, CLIP and a ResNet, and stands in where there is only one picture.
 USUAL_SPREAD = 0.4
 ROUNDING = 1e-6  # of the points' squared length: pictures that are nearer are the same
+BLURRED_SIDE = 8  # pixels, which keep a picture's colours and show no face or lettering
 
 
 def measure_likeness(
@@ -90,6 +91,26 @@ def count_copies(samples: Sequence[Tensor], sources: Sequence[Source]) -> int:
             usual = mismatch(wholes[copied].expand_as(others), others) if len(others) else None
             copies += usual is None or bool(unlike < usual.median())
     return copies
+
+
+def blurred_if_copy(sample: Tensor, concepts: ConceptSet, index: int) -> Tensor:
+    """A concept's sample, as uint8, in a form that gives none of its pictures away."""
+    sources = [concepts.pictures[row] for row in own_pictures(concepts, index)]
+    if not sources or not count_copies([sample / 255], sources):
+        return sample
+    small = resized(sample / 255, BLURRED_SIDE, BLURRED_SIDE)
+    return to_bytes(resized(small, *sample.shape[1:]))
+
+
+def with_copies_blurred(concepts: ConceptSet) -> ConceptSet:
+    """The set, with thumbnails that can be shared."""
+    shareable = (
+        each
+        if each.thumbnail is None
+        else replace(each, thumbnail=blurred_if_copy(each.thumbnail, concepts, index))
+        for index, each in enumerate(concepts.concepts)
+    )
+    return replace(concepts, concepts=tuple(shareable))
 
 
 @dataclass(frozen=True)
