@@ -14,7 +14,7 @@ from concept_discovery.cli.saving import save_discovery
 from concept_discovery.formats.library import load_concepts, save_concepts, save_once
 from concept_discovery.formats.private_store import VARIABLE, PrivateStore
 from concept_discovery.kernels.concepts.concept import Source
-from concept_discovery.kernels.concepts.discovery.continuation import continuing_parts
+from concept_discovery.kernels.concepts.discovery.continuation import continuing
 from concept_discovery.kernels.concepts.discovery.result import Discovery
 from concept_discovery.kernels.concepts.editing import edit
 from concept_discovery.kernels.errors import UserError
@@ -57,7 +57,7 @@ def test_elsewhere_a_set_opens_without_pictures_and_what_needs_them_says_so(tmp_
     with pytest.raises(UserError, match="private store"):
         concept_inputs(found, "c1")
     with pytest.raises(UserError, match="private store"):
-        continuing_parts(found, original.pictures)
+        continuing(found, original.pictures)
 
 
 @pytest.mark.parametrize("fate", ["deleted", "damaged"])
