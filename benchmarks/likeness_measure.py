@@ -3,7 +3,7 @@
 import argparse
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import combinations, permutations
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision.transforms.functional import gaussian_blur, to_pil_image
 
 from ..backends.resident import Resident
-from ..kernels.concepts.analysis.likeness import closeness, count_copies
+from ..kernels.concepts.analysis.likeness import closeness, count_copies, within_spread
 from ..kernels.concepts.concept import Source
 from ..kernels.concepts.likeness import LOW
 from ..kernels.grouping.features import NO_STORE, Describer
@@ -51,11 +51,11 @@ COPIES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def subject_scores(describer: Describer, subjects: dict[str, Tensor]) -> Iterator[Score]:
-    def described(pictures: Tensor) -> Tensor:
-        return points_of(describer.describe(InMemory(list(pictures)), ["subject"]), "subject")
+def described(describer: Describer, pictures: Iterable[Tensor]) -> Tensor:
+    return points_of(describer.describe(InMemory(list(pictures)), ["subject"]), "subject")
 
-    points = {name: described(own) for name, own in subjects.items()}
+
+def subject_scores(describer: Describer, points: dict[str, Tensor]) -> Iterator[Score]:
     blank = (describer.blank(["subject"]) or {}).get("subject")
     for own in points.values():
         for pair in combinations(range(len(own)), 2):
@@ -86,13 +86,16 @@ def look_scores(describer: Describer) -> Iterator[Score]:
                 yield what, closeness(points[:SAMPLES], points[SAMPLES:], None)[0]
 
 
-def copies(subjects: dict[str, Tensor]) -> Iterator[tuple[str, int]]:
-    for own in subjects.values():
-        sources = [Source.of("", each) for each in own]
-        for n, photo in enumerate(own):
-            yield "Another photo of it", count_copies([photo], sources[:n] + sources[n + 1 :])
-            for name, change in COPIES.items():
-                yield f"A picture, {name}", count_copies([change(photo)], sources)
+def copies(describer: Describer, own: Tensor, points: Tensor) -> Iterator[tuple[str, bool]]:
+    """Of one subject. Its first photo is the one that is copied."""
+    sources = [Source.of("", each) for each in own]
+    for n, photo in enumerate(own):
+        near = within_spread(points[n, None], points[torch.arange(len(points)) != n])
+        others = sources[:n] + sources[n + 1 :]
+        yield "Another photo of it", bool(near and count_copies([photo], others))
+    for name, change in COPIES.items():
+        near = within_spread(described(describer, [copy := change(own[0])]), points)
+        yield f"A picture, {name}", bool(near and count_copies([copy], sources))
 
 
 def main() -> None:
@@ -100,17 +103,19 @@ def main() -> None:
     parser.add_argument("--features", default=DEFAULT)
     describer = Describer(Resident(load_extractor(parser.parse_args().features)), NO_STORE, False)
     subjects = {name: own for name, own in photos("dreambooth").items() if name in KIND}
+    points = {name: described(describer, own) for name, own in subjects.items()}
     scores, counts = defaultdict(list), defaultdict(list)
-    for what, score in (*subject_scores(describer, subjects), *look_scores(describer)):
+    for what, score in (*subject_scores(describer, points), *look_scores(describer)):
         if score is not None:
             scores[what].append(score)
     print("| As samples | Trials | Median | Called low |\n|---|---:|---:|---:|")
-    for what, own in scores.items():
-        found = torch.tensor(own)
+    for what, trials in scores.items():
+        found = torch.tensor(trials)
         low = (found.round(decimals=2) < LOW).float().mean()
         print(f"| {what} | {len(found)} | {found.median():.0%} | {low:.0%} |")
-    for what, count in copies(subjects):
-        counts[what].append(count)
+    for name, own in subjects.items():
+        for what, is_copy in copies(describer, own, points[name]):
+            counts[what].append(is_copy)
     print("\n| As a sample | Called a copy |\n|---|---:|")
     for what, each in counts.items():
         print(f"| {what} | {sum(each)} of {len(each)} |")

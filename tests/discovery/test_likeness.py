@@ -25,6 +25,7 @@ from concept_discovery.kernels.concepts.analysis.likeness import (
     count_copies,
     measure_likeness,
     own_pictures,
+    within_spread,
 )
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
 from concept_discovery.kernels.concepts.likeness import Likeness
@@ -127,6 +128,16 @@ def test_a_sample_is_no_copy_if_the_pictures_are_still_nearer_to_each_other():
     burst = [Source.of("", photo(0)[:, n:, n:]) for n in range(3)]
     sample = photo(0).lerp(photo(1), 0.1)
     assert (count_copies([sample], burst), count_copies([sample], burst[:1])) == (0, 1)
+    assert count_copies([sample], burst[:1] * 3) == 1
+
+
+def test_a_copy_is_also_near_in_its_features():
+    pictures = [photo(n) for n in range(5)]
+    points = torch.tensor([[0.0], [1.0], [2.0]])
+    assert within_spread(torch.tensor([[2.5], [4.0]]), points).tolist() == [True, False]
+    assert within_spread(torch.tensor([[4.0]]), points[:1]).all()
+    concepts = concept_set(pictures, torch.ones(5, 1))
+    assert measured(concepts, pictures, [recompressed(pictures[3]), photo(9)])[0].copies == 1
 
 
 def test_a_concept_is_measured_on_the_pictures_in_which_it_outweighs_its_rivals():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -63,15 +64,34 @@ def closeness(
     `blank` [F] is. Without that, it is the ratio of the two.
     """
     to_pictures = float(squared_distances(samples, pictures).mean())
-    among = float(torch.pdist(pictures.double()).square().mean()) if len(pictures) > 1 else None
-    rounding = ROUNDING * float(pictures.square().sum(1).max())
-    spread = among if among and among > rounding else None
+    spread = _spread(pictures)
+    among = spread or 0.0 if len(pictures) > 1 else None
     if blank is not None:
         unrelated = float(squared_distances(blank[None], pictures).mean())
         # Pictures that are nearly as far from each other as from nothing would leave no scale.
         if (usual := spread or USUAL_SPREAD * unrelated) < (1 - USUAL_SPREAD / 2) * unrelated:
             return max(0.0, (unrelated - to_pictures) / (unrelated - usual)), to_pictures, among
-    return spread and spread / max(to_pictures, rounding), to_pictures, among
+    return spread and spread / max(to_pictures, _rounding(pictures)), to_pictures, among
+
+
+def within_spread(samples: Tensor, pictures: Tensor) -> Tensor:
+    """bool [S]: the samples that are near enough in their features to be copies.
+
+    Miniatures alone would take any thing of the same outline on a plain backdrop for one.
+    """
+    nearest = squared_distances(samples, pictures).amin(1)
+    spread = _spread(pictures)
+    return nearest <= (spread or torch.inf)
+
+
+def _spread(pictures: Tensor) -> float | None:
+    """The mean squared distance among points [N, F], unless they are all the same."""
+    among = float(torch.pdist(pictures.double()).square().mean()) if len(pictures) > 1 else 0
+    return among if among > _rounding(pictures) else None
+
+
+def _rounding(pictures: Tensor) -> float:
+    return ROUNDING * float(pictures.square().sum(1).max())
 
 
 def count_copies(samples: Sequence[Tensor], sources: Sequence[Source]) -> int:
@@ -87,7 +107,7 @@ def count_copies(samples: Sequence[Tensor], sources: Sequence[Source]) -> int:
         unlike, form = mismatch((miniature(sample) / 255).expand_as(forms), forms).min(0)
         if unlike <= TOLERANCE:
             copied = form % len(wholes)
-            others = wholes[torch.arange(len(wholes)) != copied]
+            others = wholes[(wholes != wholes[copied]).flatten(1).any(1)]
             usual = mismatch(wholes[copied].expand_as(others), others) if len(others) else None
             copies += usual is None or bool(unlike < usual.median())
     return copies
@@ -95,8 +115,13 @@ def count_copies(samples: Sequence[Tensor], sources: Sequence[Source]) -> int:
 
 def blurred_if_copy(sample: Tensor, concepts: ConceptSet, index: int) -> Tensor:
     """A concept's sample, as uint8, in a form that gives none of its pictures away."""
+    likeness = concepts.concepts[index].likeness
     sources = [concepts.pictures[row] for row in own_pictures(concepts, index)]
-    if not sources or not count_copies([sample / 255], sources):
+    if (
+        (likeness and not likeness.copies)
+        or not sources
+        or not count_copies([sample / 255], sources)
+    ):
         return sample
     small = resized(sample / 255, BLURRED_SIDE, BLURRED_SIDE)
     return to_bytes(resized(small, *sample.shape[1:]))
@@ -139,7 +164,8 @@ class _Comparison:
                 points = points_of(both, role).split([len(drawn), len(rows)])
             # An empty picture is a look like any other.
             figures = closeness(*points, blank["subject"] if blank and role != "look" else None)
-            copies = count_copies(drawn, [concepts.pictures[row] for row in rows])
+            near = compress(drawn, within_spread(*points).tolist())
+            copies = count_copies(list(near), [concepts.pictures[row] for row in rows])
             found[index] = Likeness(*figures, copies, len(drawn), len(rows), name)
         return found
 
