@@ -31,8 +31,8 @@ ENOUGH = 0.9
 LENGTHS = [round(28 * 2 ** (n / 2)) for n in range(12)]  # 28 to 1,267 steps
 TRIAL = 10  # steps, to time them
 PEERS: dict[str, tuple[Peer, Options]] = {  # with the best that `--tune` found
-    "Train LoRA": (train_lora_node, Options(rate=0.008, batch_size=2, rank=8)),
-    "diffusers": (diffusers_recipe, Options(rate=0.004, batch_size=2, rank=16)),
+    "Train LoRA": (train_lora_node, Options(rate=0.016, batch_size=2, rank=8)),
+    "diffusers": (diffusers_recipe, Options(rate=0.008, batch_size=5, rank=16)),
 }
 
 # For a number of steps: each subject's LoRA, and the seconds that it took.
@@ -126,8 +126,8 @@ def main() -> None:
     parser.add_argument("--limit", type=float, default=120, help="Seconds for all five LoRAs.")
     parser.add_argument("--tune", choices=PEERS, help="On the training split, with the next four.")
     parser.add_argument("--budget", type=float, default=2, help="Seconds for each LoRA.")
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.008, 0.004, 0.016, 0.002])
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[2, 1, 5])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.004, 0.008, 0.016, 0.032])
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 2, 5])
     parser.add_argument("--ranks", type=int, nargs="+", default=[8, 32])
     given = parser.parse_args()
     if given.tune:
