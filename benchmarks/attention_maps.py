@@ -66,7 +66,7 @@ def main() -> None:
     kinds = {
         "A sneaker beside a pullover": side_by_side(NAMES[:2], count, seed=11),
         "Any two side by side": side_by_side(NAMES, count, seed=12),
-        "Any two, anywhere in a square": scenes(NAMES, count, each=2, side=SIDE, seed=13),
+        "Any two in a square": scenes(NAMES, count, each=2, side=SIDE, seed=13),
     }
     for title, scene in kinds.items():
         print(f"{title:29}right  wrong    IoU  absent: area  s a picture")

@@ -1,12 +1,14 @@
-"""`make demo`: from the sample pictures to new pictures of each concept, on a real server."""
+"""`make demo`: the starter on a real server, from a folder to a LoRA for each thing in it."""
 
 import json
 import time
+from pathlib import Path
 
-from .examples import example
+from ..formats.library import load_concepts
 from .garments import RESOLUTION
 from .host import PACK
 from .server import Graph, node, running_server
+from .things import THINGS, starter
 
 DATA = PACK / ".host" / "data"
 PICTURES_EACH = 8
@@ -45,22 +47,37 @@ def stock_sampling(embedding: str) -> Graph:
     }
 
 
+def with_lora(trigger: str, lora: str) -> Graph:
+    """The same through the stock Load LoRA."""
+    graph = stock_sampling(trigger)
+    loaded = {"model": ["checkpoint", 0], "clip": ["checkpoint", 1], "lora_name": lora}
+    graph["lora"] = node("LoraLoader", **loaded, strength_model=1.0, strength_clip=1.0)
+    graph["sampler"]["inputs"]["model"] = ["lora", 0]
+    graph["save"]["inputs"]["filename_prefix"] = f"samples/{Path(lora).stem}"
+    return graph
+
+
 def main() -> None:
     started = time.monotonic()
     print("Starting ComfyUI", flush=True)
     with running_server(DATA) as server:
-        print("Discovering five concepts in the 25 pictures of demo/pictures", flush=True)
-        graph = example("discover_objects")
-        graph["4"]["inputs"]["name"] = "garments"
-        outputs = server.run(graph | {"report": node("PreviewAny", source=["3", 2])})
-        saved, (sheet,) = outputs["4"], outputs["5"]["images"]
-        for embedding in saved["text"]:
-            print(f"Sampling '{embedding}' with the stock KSampler", flush=True)
-            server.run(stock_sampling(embedding))
-    report = json.loads(outputs["report"]["text"][0])
+        print("Grouping 25 unlabelled pictures, and training a LoRA for each thing", flush=True)
+        graph = starter(DATA) | {
+            "sheet": node("SaveImage", images=["3", 1], filename_prefix="concepts/sheet"),
+            "report": node("PreviewAny", source=["3", 2]),
+        }
+        outputs = server.run(graph)
+        saved, (sheet,) = outputs["4"], outputs["sheet"]["images"]
+        for trigger, lora in zip(saved["text"], saved["loras"], strict=True):
+            print(f"Sampling {lora} with the stock Load LoRA and KSampler", flush=True)
+            server.run(with_lora(trigger, lora))
+    report, name = json.loads(outputs["report"]["text"][0]), saved["name"][0]
     seconds = time.monotonic() - started
     print(f"\n{report['steps']} steps and {report['cost']:,} passes; {seconds:.0f} s in all")
-    print("Embeddings:   ", DATA / "models" / "embeddings" / saved["name"][0])
+    for concept in load_concepts(DATA / "models" / "embeddings" / name).concepts:
+        print(f"<{concept.name}>", concept.likeness.summary if concept.likeness else "")
+    print("Your pictures:", DATA / "input" / THINGS)
+    print("LoRAs:        ", DATA / "models" / "loras" / name)
     print("Contact sheet:", DATA / "output" / sheet["subfolder"] / sheet["filename"])
     print("New pictures: ", DATA / "output" / "samples")
 

@@ -1,7 +1,6 @@
 """Write workflows/*.jpg from what each example puts out on the demo's models."""
 
 import io
-import json
 import math
 import tempfile
 from pathlib import Path
@@ -10,30 +9,33 @@ from typing import Any
 from PIL import Image, ImageOps
 
 from ..formats.library import load_concepts
-from ..sheets.layout import PAPER, captioned, column, grid, text, tile
-from .examples import FOLDER, example
+from ..sheets.layout import PAPER, captioned, column, grid, row, text, tile
+from .examples import FOLDER, chosen_names, example
 from .garments import GARMENTS
 from .host import PACK
-from .server import Server, running_server
+from .server import Graph, Server, node, running_server
+from .things import THINGS, starter, write_things
 
 SIDE, MARGIN = 400, 16
 SMALL, ACROSS = 68, 5  # a concept's tile, and how many fit side by side
 CAPTION = "Made with the tiny demo models"
 
-# The node that each thumbnail shows. The first two save the sets that later ones load.
+STARTER = "start_here"
+SAVED_BY = {"objects": STARTER, "styles": "discover_styles"}  # the sets that other examples load
+
+# The node that a thumbnail shows, where that is not the example's first Save Image.
 SHOWN = {
+    STARTER: "4",
+    "find_groups": "sheet",
+    "save_training_set": "sheet",
+    "sort_by_groups": "5",
     "discover_objects": "4",
     "discover_styles": "4",
-    "find_groups": "1",
     "subjects_and_looks": "4",
     "scene_parts": "8",
-    "compose_with_text": "7",
-    "compose_two_sets": "7",
-    "compose_regions": "7",
-    "inpaint_concept": "10",
     "sort_pictures": "5",
     "name_concepts": "5",
-    "evaluate_concepts": "7",
+    "evaluate_concepts": "13",
     "kmm_blend": "7",
     "kmm_triangle": "5",
     "kmm_concept": "7",
@@ -48,10 +50,14 @@ CHANGES: dict[str, dict[str, Any]] = {
     "ConceptEvaluate": {"class_names": "trousers, pullover, dress, sneaker, bag"},
     "ConceptName": {"words": ", ".join(GARMENTS)},
 }
-# By example and node: the sample pictures show five garments in five tints, and no scenes.
+# By example and node: the pictures that suit it.
 OWN_CHANGES: dict[tuple[str, str], dict[str, Any]] = {
     ("subjects_and_looks", "3"): {"num_concepts": 10, "looks": 5},
     ("scene_parts", "2"): {"folder": "scenes"},
+    ("save_training_set", "1"): {"folder": THINGS, "ignore_colour": False},
+    ("compose_regions", "4"): {"batch_size": 2},
+    ("inpaint_concept", "8"): {"image": "two.png"},
+    ("evaluate_concepts", "1"): {"folder": THINGS},
 }
 
 
@@ -63,9 +69,18 @@ def write_scenes(folder: Path) -> None:
         grid(samples[number:24:6], 2, gap=0).save(folder / f"{number + 1}.png")
 
 
+def write_pair(data: Path) -> None:
+    """The things of the starter's first and last concepts, side by side."""
+    concepts = load_concepts(data / "models" / "embeddings" / "objects")
+    firsts = (concepts.strongest_pictures(k)[0] for k in (0, len(concepts.concepts) - 1))
+    things = [Image.open(data / "input" / THINGS / concepts.pictures[n].name) for n in firsts]
+    row(things, gap=0).save(data / "input" / "two.png")
+
+
 def pictures(server: Server, entries: list[dict[str, str]]) -> Image.Image:
     images = [Image.open(io.BytesIO(server.download(entry))).convert("RGB") for entry in entries]
-    return grid(images, math.ceil(math.sqrt(len(images))), gap=2)
+    across = math.sqrt(len(images) * images[0].height / images[0].width)
+    return grid(images, min(len(images), math.ceil(across)), gap=2)
 
 
 def saved_set(server: Server, name: str) -> Image.Image:
@@ -82,35 +97,50 @@ def saved_set(server: Server, name: str) -> Image.Image:
     return grid(columns, ACROSS, gap=6)
 
 
-def figures(report: str) -> Image.Image:
-    numbers = {name: value for name, value in json.loads(report).items() if type(value) is float}
-    return column([text(f"{name}: {value:.2f}", size=32) for name, value in numbers.items()])
-
-
-def thumbnail(server: Server, name: str) -> Image.Image:
+def graph_for(server: Server, name: str) -> Graph:
+    if name == STARTER:
+        return starter(server.data)
     graph = example(name)
-    for key, node in graph.items():
-        node["inputs"] |= CHANGES.get(node["class_type"], {}) | OWN_CHANGES.get((name, key), {})
-    output = server.run(graph)[SHOWN[name]]
-    if "images" in output:
-        content = pictures(server, output["images"])
-    elif "name" in output:
-        content = saved_set(server, output["name"][0])
-    else:
-        content = figures(output["text"][0])
+    for key, each in list(graph.items()):
+        each["inputs"] |= CHANGES.get(each["class_type"], {}) | OWN_CHANGES.get((name, key), {})
+        if each["class_type"] == "ConceptGroups":
+            graph["sheet"] = node("PreviewImage", images=[key, 1])
+    return graph
+
+
+def content_of(server: Server, name: str) -> Image.Image:
+    graph = graph_for(server, name)
+    for each in graph.values():
+        if each["class_type"] == "ConceptLoad":
+            saved = each["inputs"]["name"]
+            if not (server.data / "models" / "embeddings" / saved).exists():
+                server.run(graph_for(server, SAVED_BY[saved]))
+    if name == "inpaint_concept":
+        write_pair(server.data)
+    shown = SHOWN.get(name) or next(k for k in graph if graph[k]["class_type"] == "SaveImage")
+    outputs = server.run(graph)
+    if name == "inpaint_concept":  # where it was found, above the result
+        return pictures(server, [*outputs["10"]["images"], *outputs[shown]["images"]])
+    if "images" in outputs[shown]:
+        return pictures(server, outputs[shown]["images"])
+    return saved_set(server, outputs[shown]["name"][0])
+
+
+def thumbnail(content: Image.Image) -> Image.Image:
     caption, room = text(CAPTION, size=14), SIDE - 2 * MARGIN
     body = ImageOps.pad(content, (room, room - caption.height), color=PAPER)
     return ImageOps.expand(column([body, caption], gap=0), MARGIN, PAPER)
 
 
-def main(data: Path, names: list[str]) -> None:
-    with running_server(data) as server:
-        write_scenes(data / "input" / "scenes")
-        for name in names:
-            thumbnail(server, name).save(FOLDER / f"{name}.jpg", quality=85, optimize=True)
-            print(f"Wrote workflows/{name}.jpg", flush=True)
+def write_thumbnails(server: Server, names: list[str]) -> None:
+    write_scenes(server.data / "input" / "scenes")
+    write_things(server.data / "input" / THINGS)
+    for name in names:
+        thumbnail(content_of(server, name)).save(FOLDER / f"{name}.jpg", quality=85, optimize=True)
+        print(f"Wrote workflows/{name}.jpg", flush=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder), list(SHOWN))
+    chosen = chosen_names(__doc__)
+    with tempfile.TemporaryDirectory() as folder, running_server(Path(folder)) as running:
+        write_thumbnails(running, chosen)

@@ -1,4 +1,4 @@
-"""`make workflows`: bring each example up to date in ComfyUI's front end, and write its API version.
+"""`make workflows`: update each example in ComfyUI's front end, and write its API version.
 
 The page gives a node the inputs that were appended to it since the example was saved.
 """

@@ -27,7 +27,7 @@ from ...networks.extractors import load_extractor
 from ...networks.extractors.at_hand import extractor_at_hand
 from ...sheets.discovery import discovery_sheet
 from ..grouping.finding import feature_store, group_in_host
-from ..preflight import check_later_nodes
+from ..preflight import CheckingCardNames, check_later_nodes
 from ..showing import show_cards, showing_training
 from ..sockets import (
     CATEGORY,
@@ -178,7 +178,7 @@ class DiscoverConcepts(io.ComfyNode):
         chosen = Settings(
             templates=parse_templates(templates), words=parse_words(words), **settings
         )
-        check_later_nodes(_names(concepts, groups, chosen))
+        check_later_nodes(to_come := _names(concepts, groups, chosen))
         with showing_training(NodeProgress()) as observe:
             discovery = discover(
                 backend_for(model, clip, vae, resolution_for(concepts, resolution)),
@@ -191,7 +191,7 @@ class DiscoverConcepts(io.ComfyNode):
                 start=concepts,
                 grouper=group_in_host,
                 snapshots=SnapshotFolder(kept_folder("snapshots")),
-                results=ResultFolder(kept_folder("results")),
+                results=CheckingCardNames(ResultFolder(kept_folder("results")), to_come),
                 extractors=lambda name: (
                     features or extractor_at_hand(name, Managed, extractor_roots())
                 ),

@@ -4,6 +4,7 @@ import pytest
 from graphs import discovery_graph, node
 
 from concept_discovery.demo.server import JobError
+from concept_discovery.formats.library import load_concepts
 
 ENDLESS = 100_000
 
@@ -67,6 +68,15 @@ def test_names_from_cards_and_nodes_that_will_not_run_refuse_nothing(server):
     graph = composing(renaming("#0123456789ab = coat"), "<c9>")
     del graph["use"]
     assert server.run(graph)["save"]["text"][0].endswith("_c1")
+
+
+def test_a_name_on_another_sets_card_is_refused_before_the_training(server):
+    (name,) = server.run(discovery_graph(name="carded"))["save"]["name"]
+    first, *_ = load_concepts(server.data / "models" / "embeddings" / name).concepts
+    line = f"#{first.identity} = coat"
+    assert server.run(composing(renaming(line), "<coat>"))["save"]["text"][0].endswith("_coat")
+    with pytest.raises(JobError, match=r"#composer.*no concept <coat>.*give a new set"):
+        server.run(composing(renaming(line, steps=ENDLESS), "<coat>"))
 
 
 def test_an_emptied_cache_costs_no_training(server):
