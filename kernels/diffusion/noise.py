@@ -37,6 +37,10 @@ class NoiseRange:
         low, high = (int((end < REFERENCE).sum()) / steps for end in (self.cleanest, self.noisiest))
         return REFERENCE[((low + (high - low) * shares) * steps).long().clamp(max=steps - 1)]
 
+    @property
+    def middle(self) -> Tensor:
+        return self.at(torch.tensor(0.5))
+
     def draw(self, count: int, generator: torch.Generator) -> Tensor:
         """One from each of `count` equal parts of it, with rising noise."""
         return self.at(stratified(count, 0, 1, generator))

@@ -14,6 +14,7 @@ from ...diffusion.buckets import Latent, encode
 from ...pictures import Pictures
 from ...progress import Observer, Progress
 from ...reading import in_batches
+from ...rng import generator_for
 from .assignment import Assignment
 from .settings import Settings
 
@@ -22,6 +23,9 @@ AT_ONCE = 4  # pictures in memory, and between two reports of progress
 # part from being enlarged so far that its concept learns to be blurred.
 MARGIN = 0.15
 BACKDROP = 0.25  # its weight in a part's loss. At 0, any larger thing would do for a small one
+# A LoRA sees each picture under so many other lights too, or it learns the light as the subject's.
+LIGHTS = 3
+GAIN_SPREAD = 0.3  # of each colour's log gain: about what parts daylight from a warm lamp
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,7 @@ class Dataset:
     members: Tensor  # bool [E, K], as in the assignment
     candidates: Tensor  # bool [E, K]
     captions: Sequence[str] = ()  # of each row, if any are used
+    relit: Sequence[Sequence[Example]] = ()  # of each row, under other lights, if it is shown so
 
     def latents(self, rows: Tensor) -> list[Latent]:
         return [self.views[row][0].latent for row in rows.tolist()]
@@ -64,15 +69,20 @@ def encode_dataset(
         rows, parts = members.nonzero().T
         batches = _parts(pictures, members, assignment.masks, backend.resolution)
         members = F.one_hot(parts, members.shape[1]).bool()
-    encoded: list[tuple[int, Sequence[Example]]] = []
+    # A look may be nothing but a light.
+    relight = settings.learns_loras(assignment.starts) and "look" not in assignment.roles
+    encoded: list[tuple[int, Sequence[Example], Sequence[Example]]] = []
     for crops in batches:
         observe(Progress("Encoding the pictures", len(encoded), len(rows)))
         # A mirrored latent is not the latent of the mirrored picture.
         sides = [crops, [crop.mirrored() for crop in crops]] if settings.flips else [crops]
         views = zip(*(_examples(backend, side) for side in sides), strict=True)
-        encoded += zip((crop.picture for crop in crops), views, strict=True)
-    encoded.sort(key=lambda pair: pair[0])
-    return Dataset([views for _, views in encoded], rows, members, candidates[rows], captions)
+        for crop, own in zip(crops, views, strict=True):
+            captioned = captions and pictures.captions[crop.picture]  # which it would make untrue
+            lights = range(LIGHTS if relight and not captioned else 0)
+            encoded.append((crop.picture, own, [*_examples(backend, [*map(crop.relit, lights)])]))
+    _, every, relit = zip(*sorted(encoded, key=lambda row: row[0]), strict=True)
+    return Dataset(every, rows, members, candidates[rows], captions, relit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +96,12 @@ class Crop:
 
     def mirrored(self) -> "Crop":
         return replace(self, pixels=self.pixels.flip(-1), planes=self.planes.flip(-1))
+
+    def relit(self, light: int) -> "Crop":
+        """No channel gains, so none is clipped."""
+        drawn = torch.randn(3, 1, 1, generator=generator_for("light", self.picture, light))
+        gains = (GAIN_SPREAD * (drawn - drawn.max())).exp()
+        return replace(self, pixels=self.pixels * gains.to(self.pixels.device))
 
 
 def frame(mask: Tensor, height: int, width: int) -> tuple[range, range]:

@@ -68,8 +68,8 @@ class TrainingLoop:
         A snapshot of this very run takes it up where it was stopped.
         """
         trainer, settings = self.trainer, self.trainer.settings
-        with_lora = any(learner.factors for learner in trainer.learners)
-        least, most = settings.bounds(with_lora)
+        least = settings.steps or trainer.recipe.least_steps
+        most = settings.steps or trainer.recipe.most_steps
         self._restore(earlier, passes_since=self._passes())
         first, trainer.training = int(trainer.steps), (trainer.weights != 0).any(0).cpu()
         self._restore(keeper.load_snapshot())
@@ -89,6 +89,7 @@ class TrainingLoop:
         finally:
             if trainer.steps > first and not trainer.mid_update:
                 keeper.save_snapshot(self._state())
+        with_lora = any(learner.factors for learner in trainer.learners)
         state = None if with_lora else {k: v.to("cpu", copy=True) for k, v in self._state().items()}
         weights = trainer.weights.detach().cpu()
         return Trained(trainer.concepts(), weights, self.candidates, self._curve(), state)

@@ -12,7 +12,7 @@ from ...diffusion.denoiser import Denoiser, add_noise
 from ...diffusion.lora import Lora
 from ..concept import Concept
 from ..prompts import fill
-from .dataset import Dataset, Example
+from .dataset import LIGHTS, Dataset, Example
 from .settings import Recipe
 from .templates import Templates
 
@@ -79,6 +79,11 @@ def draw_batch(
     levels = torch.cat([recipe.levels.draw(recipe.batch_size, generator) for _ in pools])
     views = torch.randint(len(dataset.views[0]), rows.shape, generator=generator)
     examples = [dataset.views[row][view] for row, view in zip(rows, views, strict=True)]
+    if any(dataset.relit):  # in half the draws of the cleaner levels, after colours are chosen
+        lights = torch.randint(2 * LIGHTS, rows.shape, generator=generator)
+        for b in ((levels > recipe.levels.middle) & (lights < LIGHTS)).nonzero()[:, 0]:
+            if relit := dataset.relit[rows[b]]:
+                examples[b] = relit[lights[b]]
     noise = [torch.randn(example.latent.shape, generator=generator) for example in examples]
     sum_to_one = weights[rows].sum(1, keepdim=True).isclose(torch.ones(()))
     needed = torch.cat([needed[rows], ~sum_to_one | (recipe.weights == "free")], dim=1)

@@ -15,7 +15,7 @@ from .settings import Settings
 
 State = Mapping[str, Tensor]  # of a training: enough to go on exactly
 
-RANK = 8  # between the 4 and the 16 that published recipes take for one subject
+RANK = 16  # between the 4 and the 32 that published recipes take for one subject
 # Prodigy only ever raises its step size. It starts at about what the lowest published rate for a
 # LoRA, 1e-4, is in these units.
 FIRST_STEP_SIZE = 1e-3

@@ -1,6 +1,7 @@
 """What a user can set for discovery, and the recipe that each method follows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -9,6 +10,7 @@ from ...diffusion.noise import EVERY_LEVEL, TRAINING, NoiseRange
 from ...errors import UserError
 from ...grouping import HELP as GROUPING_HELP
 from ...grouping import By, Find, GroupSettings
+from ..concept import Concept
 from ..prompts import check_template, check_word
 
 Method = Literal["fast", "paper"]
@@ -95,7 +97,8 @@ FAST = Recipe(
     max_norm=3.0,  # a much longer vector drowns the rest of the prompt
     ema_share=0.15,  # long enough to smooth the steps' noise, short enough not to lag
 )
-LEAST_LORA_STEPS = 250  # which show the 500 pictures of diffusers' DreamBooth LoRA recipe
+# As in diffusers' DreamBooth LoRA recipe, it sees at least 500 pictures, and at every level of noise.
+FAST_LORA = replace(FAST, least_steps=250, levels=EVERY_LEVEL)
 
 
 @dataclass(frozen=True)
@@ -155,10 +158,11 @@ class Settings:
         by: By = "content" if self.num_concepts else "auto"
         return GroupSettings(self.num_concepts, self.find, self.looks, self.ignore_colour, by)
 
-    def bounds(self, with_lora: bool) -> tuple[int, int]:
-        """The least and the most steps."""
-        least = LEAST_LORA_STEPS if with_lora else self.recipe.least_steps
-        return self.steps or least, self.steps or self.recipe.most_steps
+    def learns_loras(self, starts: Sequence[object]) -> bool:
+        """For groups, or for concepts to train further."""
+        if self.learn == "auto":
+            return any(isinstance(each, Concept) and each.lora for each in starts)
+        return self.learn != "embedding"
 
     def sampling(self, own: Sampling) -> Sampling:
         """With the model's `own` where nothing is set."""

@@ -15,7 +15,7 @@ from ..concept import Concept
 from .dataset import Dataset
 from .loss import Batch, batch_losses, draw_batch
 from .parameters import Learner, Parameter, PictureWeights, State
-from .settings import Recipe, Settings
+from .settings import FAST, FAST_LORA, Recipe, Settings
 from .templates import Templates
 
 VALIDATION_BATCHES = 4  # enough to show a trend, at about 4% of the cost of the steps
@@ -40,6 +40,8 @@ class Trainer:
     ) -> None:
         self.denoiser, self.dataset, self.workers = denoiser, dataset, workers
         self.settings, self.recipe, backend = settings, settings.recipe, denoiser.backend
+        if self.recipe == FAST and settings.learns_loras(concepts):
+            self.recipe = FAST_LORA
         self.templates, norms = Templates(backend, dataset, concepts), backend.token_norms()
         self.learners = [Learner(concept, backend, settings, norms) for concept in concepts]
         self.weights, self._shared = weights.to(backend.device, torch.float32, copy=True), []
