@@ -1,4 +1,4 @@
-"""The ways of grouping that are compared: ours, an earlier checkout's, and two standard ones."""
+"""The ways of grouping that are compared: ours, an earlier checkout's, and standard ones."""
 
 import importlib
 import sys
@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 import torch
-from sklearn.cluster import HDBSCAN, AgglomerativeClustering
+from sklearn.cluster import HDBSCAN, AgglomerativeClustering, KMeans
 from sklearn.metrics import silhouette_score
 from torch import Tensor
 
@@ -69,6 +69,12 @@ class Today:
         """It cannot be told the number. Its defaults would find no group of fewer than five."""
         method = HDBSCAN(min_cluster_size=3, min_samples=2, copy=True)
         return Found([torch.tensor(method.fit_predict(self._points(pictures, settings).numpy()))])
+
+    def k_means(self, pictures: Sequence[Tensor], settings: GroupSettings) -> Found:
+        """It must be told the number."""
+        method = KMeans(settings.num_groups, n_init=10, random_state=0)
+        labels = method.fit_predict(self._points(pictures, settings).numpy())
+        return Found([torch.tensor(labels).long()])
 
     def _points(self, pictures: Sequence[Tensor], settings: GroupSettings) -> Tensor:
         describer = Describer(self.features, self.store, settings.in_grey)

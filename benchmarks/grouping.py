@@ -1,7 +1,7 @@
 """How well pictures are grouped, beside other methods on the same draws.
 
-The constants were chosen on the sample photos and on Fashion-MNIST's training split, with seeds
-from 1000. Give other photos with --photos.
+The constants were chosen on the sample photos, parts of Caltech-101 and Tiny ImageNet, and
+Fashion-MNIST's training split, with seeds from 1000. Give other photos with --photos.
 """
 
 import argparse
@@ -27,6 +27,7 @@ from ..kernels.grouping.space import FeatureSpace
 from ..kernels.pictures import resized, squares, to_bytes
 from ..networks.extractors import DEFAULT
 from ._composites import cut_outs, on_backgrounds
+from ._garment_sets import CLASSES, garment_set
 from ._grouped import matched_iou, rightly_grouped
 from ._groupers import Grouper, Today, earlier
 from ._messy import SUBJECTS, messy_folder
@@ -80,6 +81,12 @@ def strays(pool: Pool, group: Grouper, rng: random.Random) -> Figures:
     yield "others right", rightly_grouped(labels[~stray], classes[~stray])
     yield "strays set aside", _share(labels[stray] < 0)
     yield "a group of them", _has_group(labels, stray)
+
+
+def lone_subject(pool: Pool, group: Grouper, rng: random.Random) -> Figures:
+    pictures, classes = draw(pool, [5, 5, 5, 1], rng)
+    (labels,) = group(pictures, GroupSettings(4)).labels
+    yield "its own group", (labels == labels[classes == 3].clamp(min=0)).equal(classes == 3)
 
 
 def messy(count: int, group: Grouper, rng: random.Random) -> Figures:
@@ -184,6 +191,7 @@ class Bench:
 
     packs: Mapping[str, Grouper]  # they find all four things
     standard: Mapping[str, Grouper]  # only subjects
+    k_means: Grouper
     pools: Mapping[str, Pool]
     seed: int
 
@@ -192,6 +200,16 @@ class Bench:
             for title, sizes in SIZES.items():
                 self._report(f"{name}, {title}", 100, partial(classes_of, pool, sizes), True)
             self._report(f"{name}, three strays", 100, partial(strays, pool), True)
+            self._report(f"{name}, a lone subject, told", 100, partial(lone_subject, pool), True)
+
+    def garments(self) -> None:
+        """Sets as discovery is measured on, where the groups set the accuracy."""
+        sets = [garment_set(2000 + self.seed + number) for number in range(20)]
+        settings = GroupSettings(CLASSES, ignore_colour=True)
+        for method, group in {**self.packs, "k-means": self.k_means}.items():
+            found = ((group(list(s.pictures), settings).labels[0], s.garments) for s in sets)
+            right = [rightly_grouped(*pair) for pair in found]
+            print(f"Garments, {method}: {fmean(right):.3f}", *(f"{own:.2f}" for own in right))
 
     def messy(self) -> None:
         self._report("Messy folders", 10, partial(messy, 0), True)
@@ -241,7 +259,7 @@ class Bench:
 
 
 def main() -> None:
-    sections = ("subjects", "messy", "looks", "parts", "scale")
+    sections = ("subjects", "garments", "messy", "looks", "parts", "scale")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--photos", nargs="+", type=Path, default=[], help="of class folders")
     parser.add_argument("--earlier", type=Path, help="a checkout of the first release")
@@ -260,6 +278,7 @@ def main() -> None:
         folder.name: [[*map(as_tensor, own)] for own in class_folders(folder).values()]
         for folder in options.photos
     }
-    bench = Bench(packs, {"Ward": today.ward, "HDBSCAN": today.hdbscan}, pools, options.seed)
+    standard = {"Ward": today.ward, "HDBSCAN": today.hdbscan}
+    bench = Bench(packs, standard, today.k_means, pools, options.seed)
     for name in options.only:
         getattr(bench, name)()

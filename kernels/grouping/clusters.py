@@ -1,10 +1,11 @@
-"""Split points into a given number of groups, and score the split against other numbers.
+"""Split points into groups, and score the split against other numbers of groups.
 
-Spectral clustering is right more often when groups are of a size, and average linkage when they
-are not, so both are tried. Distances count as ranks and ratios, so their scale does not matter.
+Each point is averaged with its mutual neighbours, which removes what is peculiar to it. Distances
+count as ranks and ratios, so their scale does not matter.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .neighbours import NEIGHBOURS
-
-REACH = 5  # places on a list of neighbours: about the smallest group that is worth training on
-UNDIVIDED = 0.28  # the score of one group; most splits of a single class of photos stay below it
+NEIGHBOURS = 3  # outvote one chance match, and a group of four still has them all
+UNDIVIDED = 0.55  # the score of one group: nine in ten classes of photos split no better
 MOST_CHOSEN = 50  # groups, which keeps the search to about a second; a user may ask for more
 
 
@@ -26,90 +25,66 @@ class Partition(NamedTuple):
 
 
 class Clustering:
-    """The partitions of N points, from their squared distances [N, N].
+    """The partitions of different points [N, F].
 
     `unrelated` is the squared distance between points with nothing in common, if that is known.
     """
 
-    def __init__(self, squared: Tensor, unrelated: float = math.inf) -> None:
-        self.size = len(squared)
-        self._squared = squared
-        tightness = float(1 - squared.mean() / unrelated)  # a scattered set is no single group
-        one = Partition(torch.zeros(self.size, dtype=torch.long), min(UNDIVIDED, tightness))
-        self._known = {1: one}
-        if self.size == 1:
-            return
-        places = squared.argsort(stable=True).argsort()
-        self._mutual_rank = (places + places.T) / 2
-        similarity = 1 - squared / _others(squared).mean()
-        # Against each point's best matches, so that a loose group counts as much as a tight one.
-        best = _others(similarity).topk(min(NEIGHBOURS, self.size - 1)).values.clamp(min=0).mean(1)
-        self._relative = similarity / (best.outer(best).sqrt() + _TINY)
-        self._tree = _linkage(self._relative.clamp(min=-1))
-        affinity = self._affinity(REACH) * similarity.clamp(min=_TINY)
-        scale = affinity.fill_diagonal_(0).sum(1).rsqrt()
-        self._eigenvectors = torch.linalg.eigh(scale[:, None] * affinity * scale)[1]
+    def __init__(self, points: Tensor, unrelated: float = math.inf) -> None:
+        self.size, self._points, self._unrelated = len(points), points.double(), unrelated
+        self._squared = squared = torch.cdist(self._points, self._points).square_()
+        self._average = F.pdist(self._points).square().mean()
+        ranks = squared.argsort(stable=True).argsort()
+        weights = (-(ranks + ranks.T).double() / 2 / NEIGHBOURS).softmax(1)
+        self._averaged = weights @ (self._points - self._points.mean(0))
+        # Angles, so that the averages of loose groups, which are short, stay as far apart as any.
+        products = weights @ (squared.max() - squared) @ weights.T
+        self._chords = (1 - products / products.diag().outer(products.diag()).sqrt()).relu().sqrt()
 
+    @cached_property
     def best_count(self) -> int:
-        counts = range(1, min(self.size // 2, MOST_CHOSEN) + 1)
-        return max(counts, key=lambda count: self.partition(count).score, default=1)
+        """The number that scores best, or a higher one whose groups are all unlike each other."""
+        most = min(max(1, self.size // 2), MOST_CHOSEN)
+        tried = {count: self.partition(count) for count in range(1, most + 1)}
+        best = max(tried, key=lambda count: tried[count].score)
+        finer = (n for n in tried if n > best > 1 and self._gap(tried[n].labels) > self._average)
+        return max(finer, default=best)
 
     def partition(self, count: int) -> Partition:
-        if count not in self._known:
-            labels, fit = self._split(count)
-            # Tiny groups always fit well, so they pay.
-            self._known[count] = Partition(labels, fit - float((1 / labels.bincount()).mean()))
-        return self._known[count]
+        """The cut whose average group fits best. It scores by its points' fit and its tightness."""
+        if count == 1:  # a scattered set is no single group: its mean is short
+            length = float((1 - self._average / self._unrelated).sqrt().nan_to_num())
+            return Partition(torch.zeros(self.size, dtype=torch.long), min(UNDIVIDED, length))
+        cuts = (_cut(tree, count) for tree in self._trees)
+        labels = max(cuts, key=lambda labels: float(self._fits(labels).mean()))
+        apart = labels[:, None] != labels
+        within = self._squared[(~apart).triu(1)].mean().nan_to_num()
+        score = self._fits(labels)[labels].mean() + 1 - within / self._squared[apart].mean()
+        return Partition(labels, float(score - (1 / labels.bincount()).mean()))  # tiny is tight
 
-    def _split(self, count: int) -> tuple[Tensor, float]:
-        if 2 * count > self.size:  # some must stand alone, so only the most alike are joined
-            tried = [_cut(_linkage(-self._squared), count)]
-        else:
-            tried = [self._spectral(count), *self._linked(count)]
-        return max(((labels, self._fit(labels)) for labels in tried), key=lambda pair: pair[1])
+    @cached_property
+    def _trees(self) -> list[np.ndarray]:
+        """Ward's method parts near kinds best, but would halve a large group to spare a small one.
 
-    def _affinity(self, reach: float) -> Tensor:
-        """High for two points that are each among the other's `reach` nearest."""
-        return (-self._mutual_rank / reach).exp()
+        Average linkage does not.
+        """
+        ways = ((F.normalize(self._averaged), "ward"), (self._points, "average"))
+        return [scipy.cluster.hierarchy.linkage(F.pdist(p).numpy(), way) for p, way in ways]
 
-    def _spectral(self, count: int) -> Tensor:
-        """Ng, Jordan and Weiss (2001), with Ward's method for k-means so that nothing is random."""
-        points = F.normalize(self._eigenvectors[:, -count:])
-        return _cut(scipy.cluster.hierarchy.linkage(F.pdist(points).numpy(), "ward"), count)
+    def _fits(self, labels: Tensor) -> Tensor:
+        """[K]: each group's silhouette, less one member's share, as tiny groups always fit well."""
+        own, sizes = F.one_hot(labels).double(), labels.bincount().double()
+        sums = self._chords @ own
+        inside = (sums * own).sum(1) / (sizes[labels] - 1)
+        outside = (sums / sizes).masked_fill(own > 0, math.inf).amin(1)
+        silhouettes = ((outside - inside) / outside.maximum(inside)).nan_to_num(0)
+        return silhouettes @ own / sizes * (1 - 1 / sizes)
 
-    def _linked(self, count: int) -> list[Tensor]:
-        """The tree, if it ever has so many groups of two or more. Lone points join the nearest."""
-        # A merge of two lone points makes a group, and a merge of two groups ends one.
-        groups_after = (torch.from_numpy(self._tree[:, :2] < self.size).sum(1) - 1).cumsum(0)
-        if not len(merges := (groups_after == count).nonzero()):
-            return []
-        labels = _cut(self._tree, self.size - 1 - int(merges[-1]))
-        members = F.one_hot(labels)[:, labels.bincount() > 1].double()
-        closest = (self._relative @ members / members.sum(0)).argmax(1)
-        return [members.argmax(1).where(members.any(1), closest)]
-
-    def _fit(self, labels: Tensor) -> float:
-        """Up to 1: how far each point's group is just its neighbours, and how tight groups are."""
-        together = _others(labels[:, None] == labels)
-        near = _others(self._affinity(self.size / (int(labels.max()) + 1) / 2))
-        mates, near = (each - each.mean(1, keepdim=True) for each in (together.float(), near))
-        squared = _others(self._squared)
-        tightness = 1 - squared[together].mean().nan_to_num() / squared[~together].mean()
-        return float(F.cosine_similarity(mates, near).mean() + tightness) / 2
-
-
-_TINY = torch.finfo(torch.float32).eps
-
-
-def _others(matrix: Tensor) -> Tensor:
-    """[N, N - 1], without the diagonal."""
-    size = len(matrix)
-    return matrix.flatten()[1:].view(size - 1, size + 1)[:, :-1].reshape(size, size - 1)
-
-
-def _linkage(similarity: Tensor) -> np.ndarray:
-    values = scipy.spatial.distance.squareform(similarity.numpy(), checks=False)
-    return scipy.cluster.hierarchy.linkage(values.max() - values, "average")
+    def _gap(self, labels: Tensor) -> float:
+        """The mean squared distance between the nearest two groups, or 0 if a point is alone."""
+        shares = F.normalize(F.one_hot(labels).double(), p=1, dim=0)
+        between = (shares.T @ self._squared @ shares).fill_diagonal_(math.inf)
+        return float(between.min()) if shares.max() < 1 else 0
 
 
 def _cut(tree: np.ndarray, count: int) -> Tensor:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..pictures import LEVEL, resized, to_bytes
-from .neighbours import NEIGHBOURS
+from .clusters import NEIGHBOURS
 
 SIDE = 32  # pixels of a miniature: it keeps outlines, and loses what compression adds
 STEPS = 4  # of alignment at each scale, which undo a crop of a tenth at each edge

@@ -76,7 +76,8 @@ def _wholes(
     kinds = [kind for role in settings.roles for kind in KINDS[role]]
     entries = describer.describe(pictures, [*SMALL, *kinds], observe)
     ungrouped, counts_as = _ungrouped(pictures, entries, points_of(entries, settings.roles[0]))
-    originals, rows = counts_as.unique(return_inverse=True)
+    originals = {index: row for row, index in enumerate(dict.fromkeys(counts_as.tolist()))}
+    rows = torch.tensor([originals[index] for index in counts_as.tolist()])
     found = assign_wholes([entries[index] for index in originals], describer.blank(kinds), settings)
     roles = [role for role, own in zip(settings.roles, found, strict=True) for _ in own.soft.T]
     points = {role: points_of(entries, role) for role in settings.roles}

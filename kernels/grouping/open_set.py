@@ -5,8 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .neighbours import squared_distances, to_nearest
-from .space import place
+from .space import place, squared_distances, to_nearest
 
 # Of a member's usual gain. Strays are judged more mildly, as a set's own pictures mostly belong.
 LEAST_GAIN = 0.45  # at 0.2, over half of the photos of an unknown class would get a group

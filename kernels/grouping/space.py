@@ -1,6 +1,5 @@
-"""Pictures as points in one feature space, and the groups that they fall into."""
+"""Pictures as points in one feature space: the groups that they fall into, and the strays."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -8,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..rng import generator_for
-from .clusters import Clustering
-from .neighbours import NEIGHBOURS, squared_distances, to_nearest
-from .outliers import LEAST_GAIN, outliers
+from .clusters import NEIGHBOURS, Clustering
 
 SAMPLE = 600  # points are clustered, and others join the nearest group; two for the most groups
+LEAST_GAIN = 0.25  # of the usual; one in a hundred true members of a class of photos has less
+EMPTY = 0.6  # of the usual squared distance to an empty picture; 99% of photos lie above 0.7
 MARGIN = 0.1  # over the rival: half of the misplaced photos have less, and 1% of clear ones
 
 
@@ -36,102 +35,106 @@ def place(points: Tensor, known: Tensor, labels: Tensor, blank: Tensor | None = 
     take no part. Without `blank` [F], the point of an empty picture, none is a stray.
     """
     known, labels = known[labels >= 0], labels[labels >= 0]
-    groups = [labels == group for group in range(int(labels.max()) + 1)]
-    squared = squared_distances(points, known)
-    to_groups = torch.stack([to_nearest(squared[:, own]) for own in groups], dim=1)
-    to_own, found = to_groups.min(1)
-    if blank is not None:
-        among = squared_distances(known, known).fill_diagonal_(torch.nan)
-        among = to_nearest(among.masked_fill_(labels[:, None] != labels, torch.nan))
-        usual = (1 - among / squared_distances(known, blank[None])[:, 0]).nanmedian().nan_to_num(0)
-        found[1 - to_own / squared_distances(points, blank[None])[:, 0] < LEAST_GAIN * usual] = -1
-    doubtful = ((to_groups < (1 + MARGIN) * to_own[:, None]).sum(1) > 1) & (found >= 0)
-    odds = (to_own[:, None] / to_groups).nan_to_num(1) ** (2 / MARGIN)
-    return Assignment(found, F.normalize(odds, p=1).float(), doubtful)
+    to_groups = _to_groups(squared := squared_distances(points, known), labels)
+    copies, originals = (squared == 0).nonzero().T
+    to_groups[copies, labels[originals]] = 0
+    to_group, nearest = to_groups.min(1)
+    among = squared_distances(known, known).fill_diagonal_(torch.nan)
+    among = to_nearest(among.masked_fill_(labels[:, None] != labels, torch.nan))
+    strays = _outliers(points, to_group, known, among, blank) & (to_group > 0)
+    return _assignment(to_groups, nearest.masked_fill(strays, -1))
 
 
 class FeatureSpace:
-    """Points [N, F]. Without `blank` [F], the point of an empty picture, none is a stray.
-
-    Only those that are `counted` [N] shape the groups.
-    """
+    """Points [N, F], with `blank` as for `place`. Only those `counted` [N] shape the groups."""
 
     def __init__(
         self, points: Tensor, blank: Tensor | None = None, counted: Tensor | None = None
     ) -> None:
-        rows = torch.arange(len(points))[slice(None) if counted is None else counted]
-        order = rows[torch.randperm(len(rows), generator=generator_for("sample"))]
-        sample = order[:SAMPLE].sort().values
-        squared = squared_distances(points, points[sample])
-        rounding = torch.finfo(points.dtype).eps * points.square().sum(1).max()
-        same = squared <= rounding
-        first = ~same[sample].tril(-1).any(1)  # equal points cannot be in different groups
-        self._sample, self._same = sample[first], same[:, first]  # [M] and [N, M]
-        self._all_recur = bool((self._same[rows].sum(0) > 1).all())
-        self._squared = squared[:, first].masked_fill_(self._same, 0)
-        self._to_blank = None if blank is None else squared_distances(points, blank[None])[:, 0]
-        self._clusterings: dict[bytes, Clustering] = {}
+        self._points, self._blank = points, blank
+        points = points if counted is None else points[counted]
+        order = torch.randperm(len(points), generator=generator_for("sample"))
+        sample = points[order[:SAMPLE].sort().values]
+        same = squared_distances(sample, sample) == 0
+        self._sample = sample = sample[~same.tril(-1).any(1)]  # equal points share their group
+        self.different = len(sample)  # the most groups that there can be
+        sprites = len(sample) < 2 * NEIGHBOURS and (same.sum(1) > 1).all()  # a few, and all recur
+        self._evident = len(sample) if sprites else 0
 
-    @property
-    def different(self) -> int:
-        """The most groups that there can be."""
-        return len(self._sample)
+        to_next = squared_distances(sample, sample).fill_diagonal_(torch.inf).amin(1)
+        self._kept = ~_outliers(sample, to_next, sample, to_next, blank)
+        self._clustering = self._clustered(sample[self._kept])
+        junk = _outliers(sample, torch.zeros_like(to_next), sample, to_next, blank)
+        loneliest = to_next.argsort(descending=True, stable=True)
+        self._lone = loneliest[(~self._kept & ~junk)[loneliest]]
 
     def score(self, count: int) -> float:
         """How well so many groups fit."""
-        return self._clustering(self._without_strays(self._as_one(), count)).partition(count).score
+        return self._clustering.partition(min(count, self._clustering.size)).score
 
     def assign(self, count: int = 0) -> Assignment:
-        """0 chooses the number. Strays are left out of the whole set, and then of its groups."""
-        if not count and self.different < 2 * NEIGHBOURS and self._all_recur:
-            count = self.different  # a few things that are always the same, as sprites are
-        labels = self._as_one()
-        for _ in ("set", "groups"):
-            kept = self._without_strays(labels, count)
-            clustering = self._clustering(kept)
-            found = clustering.partition(count or clustering.best_count()).labels
-            labels = torch.full_like(labels, -1).masked_scatter(kept, found)
-        return self._assignment(labels)
+        """0 chooses the number. No group is empty, and their first points are in order."""
+        of_sample = self._split(count or self._evident or self._clustering.best_count)
+        labels = place(self._points, self._sample, of_sample, self._blank).labels
+        order = F.one_hot(labels + 1)[:, 1:].argmax(0).argsort()
+        squared = squared_distances(self._points, self._sample)
+        to_groups = _to_groups(squared.where(squared > 0, torch.nan), of_sample).nan_to_num(0)
+        return _assignment(to_groups[:, order], order.argsort()[labels].where(labels >= 0, -1))
 
-    def _as_one(self) -> Tensor:
-        return torch.zeros(self.different, dtype=torch.long)
+    def _split(self, count: int) -> Tensor:
+        """The sample's labels. Groups beyond those that it shows go to lone pictures first."""
+        spare = max(0, count - self._clustering.best_count) if len(self._lone) else 0
+        lone = self._lone[:spare]
+        if (rest := count - len(lone)) > self._clustering.size:
+            return self._clustered(self._sample).partition(count).labels
+        labels = torch.full((self.different,), -1)
+        labels[self._kept] = self._clustering.partition(rest).labels
+        labels[lone] = torch.arange(rest, count)
+        return labels
 
-    def _clustering(self, kept: Tensor) -> Clustering:
-        if (key := kept.numpy().tobytes()) not in self._clusterings:
-            rows = self._sample[kept]
-            unrelated = math.inf if self._to_blank is None else float(self._to_blank[rows].mean())
-            self._clusterings[key] = Clustering(self._squared[rows][:, kept], unrelated)
-        return self._clusterings[key]
+    def _clustered(self, points: Tensor) -> Clustering:
+        if self._blank is None:
+            return Clustering(points)
+        return Clustering(points, float(squared_distances(points, self._blank[None]).mean()))
 
-    def _to_groups(self, labels: Tensor) -> Tensor:
-        """[N, K]: how far each point is from the nearest other members of each group."""
-        to_others = self._squared.masked_fill(self._same, torch.nan)
-        groups = range(int(labels.max()) + 1)
-        return torch.stack([to_nearest(to_others[:, labels == group]) for group in groups], dim=1)
 
-    def _strays(self, to_groups: Tensor, labels: Tensor, rows: Tensor) -> Tensor:
-        if self._to_blank is None:
-            return torch.zeros_like(labels, dtype=torch.bool)
-        return outliers(to_groups[rows, labels], self._to_blank[rows])
+def _outliers(
+    points: Tensor, to_group: Tensor, known: Tensor, among: Tensor, blank: Tensor | None
+) -> Tensor:
+    """bool [N], by the one rule: a stray is too near to an empty picture, as it shows no thing.
 
-    def _without_strays(self, labels: Tensor, count: int) -> Tensor:
-        """bool [M]. Strays stay in where the groups that were asked for would lack a pair each."""
-        kept = (labels >= 0) & ~self._strays(self._to_groups(labels), labels, self._sample)
-        return kept if kept.sum() >= 2 * max(count, 1) else labels >= 0
+    Too near is hardly farther than its group is, against the gain that is usual for the `known`
+    points, which lie `among` [M] from theirs. Junk is alike among itself, so `EMPTY` is the least.
+    """
+    if blank is None:
+        return torch.zeros(len(points), dtype=torch.bool)
+    to_blank, known_to_blank = (squared_distances(p, blank[None])[:, 0] for p in (points, known))
+    usual = (1 - among / known_to_blank).nanmedian().nan_to_num(1)
+    by_group = to_group / (1 - LEAST_GAIN * usual) if usual > 0 else torch.zeros_like(to_blank)
+    return to_blank < by_group.fmax(EMPTY * known_to_blank.median())
 
-    def _assignment(self, of_sample: Tensor) -> Assignment:
-        to_groups = self._to_groups(of_sample).nan_to_num(0)  # alone in its group, it is the group
-        labels = to_groups.argmin(1)
-        labels[self._strays(to_groups, labels, torch.arange(len(labels)))] = -1
-        points, sampled = self._same.nonzero().T
-        labels[points] = of_sample[sampled]
-        labels[self._sample] = of_sample
 
-        own = labels[:, None] == torch.arange(to_groups.shape[1])
-        order = own.int().argmax(0).argsort()
-        own, to_groups = own[:, order], to_groups[:, order]
-        to_rival = to_groups.masked_fill(own, torch.inf).amin(1)
-        doubtful = (to_rival < (1 + MARGIN) * (to_groups * own).sum(1)) & own.any(1)
-        odds = (to_groups.amin(1, keepdim=True) / to_groups).nan_to_num(1) ** (2 / MARGIN)
-        labels = own.int().argmax(1).where(own.any(1), -1)
-        return Assignment(labels, F.normalize(odds, p=1).float(), doubtful)
+def squared_distances(points: Tensor, others: Tensor) -> Tensor:
+    """[N, M] in double precision, and 0 for points that differ only by rounding."""
+    squared = torch.cdist(points.double(), others.double()).square_()
+    rounding = torch.finfo(points.dtype).eps * others.square().sum(1)
+    return squared.masked_fill_(squared <= rounding, 0)
+
+
+def to_nearest(squared: Tensor) -> Tensor:
+    """[N]: the mean of each row's least entries. NaN is no entry, and a row of it gives NaN."""
+    return squared.topk(min(NEIGHBOURS, squared.shape[1]), largest=False).values.nanmean(1)
+
+
+def _to_groups(squared: Tensor, labels: Tensor) -> Tensor:
+    """[N, K]: to the nearest members of each."""
+    groups = range(int(labels.max()) + 1)
+    return torch.stack([to_nearest(squared[:, labels == group]) for group in groups], dim=1)
+
+
+def _assignment(to_groups: Tensor, labels: Tensor) -> Assignment:
+    own = labels[:, None] == torch.arange(to_groups.shape[1])
+    to_rival = to_groups.masked_fill(own, torch.inf).amin(1)
+    doubtful = to_rival < (1 + MARGIN) * (to_groups * own).sum(1)
+    odds = (to_groups.amin(1, keepdim=True) / to_groups).nan_to_num(1) ** (2 / MARGIN)
+    return Assignment(labels, F.normalize(odds, p=1).float(), doubtful)

@@ -16,7 +16,7 @@ from concept_discovery.cli import main
 from concept_discovery.demo.garments import GARMENTS, TINTS
 from concept_discovery.demo.training.clip import FOLDER as DEMO_CLIP
 from concept_discovery.kernels.grouping.by_hand import confirmed_groups
-from concept_discovery.kernels.grouping.neighbours import NEIGHBOURS
+from concept_discovery.kernels.grouping.clusters import NEIGHBOURS
 from concept_discovery.kernels.grouping.open_set import LEAST_GAIN, match_groups
 from concept_discovery.kernels.pictures import resized
 

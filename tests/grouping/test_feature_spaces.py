@@ -2,14 +2,15 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.cluster import SpectralClustering
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.metrics import silhouette_samples
 
 from concept_discovery.benchmarks._grouped import rightly_grouped
 from concept_discovery.kernels.grouping import space as spaces
-from concept_discovery.kernels.grouping.clusters import Clustering
-from concept_discovery.kernels.grouping.neighbours import squared_distances
+from concept_discovery.kernels.grouping.clusters import NEIGHBOURS, Clustering
 from concept_discovery.kernels.grouping.space import FeatureSpace, place
 from concept_discovery.kernels.grouping.wholes import share_out
 
@@ -38,6 +39,20 @@ def test_the_number_of_groups_is_chosen_and_clear_groups_leave_no_doubt(sizes):
     assert not found.doubtful.any()
 
 
+@pytest.mark.parametrize("sizes", [(12, 6, 3, 2), (40, 6, 3, 2), (12, 2), (20, 2, 2)])
+def test_a_pair_beside_large_groups_counts_as_a_group(sizes):
+    points, classes = clouds(*sizes)
+    assert torch.equal(FeatureSpace(points, BLANK).assign().labels, classes)
+
+
+@pytest.mark.parametrize("sizes", [(6, 6, 6, 1), (8, 1), (6, 6, 1, 1)])
+def test_a_subject_with_one_picture_gets_a_group_that_is_to_spare_and_junk_does_not(sizes):
+    points, classes = clouds(*sizes)
+    junk = BLANK + 0.5 * clouds(1, seed=5)[0]
+    found = FeatureSpace(torch.cat([points, junk]), BLANK).assign(len(sizes))
+    assert found.labels.tolist() == [*classes.tolist(), -1]
+
+
 @pytest.mark.parametrize("count", [0, 3])
 def test_strays_get_no_group_and_join_none(count):
     points, classes = clouds(6, 6, 6, 1, 1)
@@ -53,6 +68,19 @@ def test_a_tight_group_around_the_empty_picture_is_no_group(count):
     junk = FeatureSpace(points[:-1], blank=points[-1]).assign(count)
     assert torch.equal(junk.labels, classes.where(classes < 2, -1)[:-1])
     assert torch.equal(FeatureSpace(points, BLANK).assign().labels, classes)
+
+
+def test_junk_that_is_much_more_like_itself_than_the_empty_picture_is_no_group():
+    points, classes = clouds(6, 6)
+    junk = BLANK + clouds(4, spread=0.1, seed=5)[0]
+    found = FeatureSpace(torch.cat([points, junk]), BLANK).assign()
+    assert found.labels.tolist() == classes.tolist() + [-1] * 4
+
+
+def test_a_copy_of_a_known_point_gets_its_group_even_among_another_groups_points():
+    points, classes = clouds(6, 6)
+    classes[0] = 1
+    assert place(points, points, classes, BLANK).labels.equal(classes)
 
 
 def test_copies_of_a_point_make_no_group_and_change_no_other():
@@ -110,14 +138,26 @@ def test_groups_are_shared_out_as_the_pictures_show(subjects, looks):
     assert share_out(*both, 0, 5) == (0, 5)
 
 
-def test_the_split_of_even_groups_is_that_of_scikit_learns_spectral_clustering():
-    points, _ = clouds(6, 6, 6, 6, spread=1.8)
-    squared = squared_distances(points, points).fill_diagonal_(0)
-    places = squared.argsort().argsort()
-    affinity = (-(places + places.T) / 10).exp().fill_diagonal_(0)
-    theirs = SpectralClustering(4, affinity="precomputed", random_state=0).fit_predict(affinity)
-    ours = Clustering(squared).partition(4).labels
-    assert rightly_grouped(ours, torch.from_numpy(theirs).long()) == 1
+@pytest.mark.parametrize("count", [2, 4, 7])
+def test_the_split_is_that_of_scikit_learns_two_linkages_with_the_better_silhouette(count):
+    """The last two points are at right angles and the farthest, so that the angles are plain."""
+    points = torch.cat([F.normalize(clouds(9, 6, 6, 3, spread=1.8)[0].abs()), torch.eye(200)[:2]])
+    ranks = torch.cdist(points, points).argsort().argsort()
+    weights = (-(ranks + ranks.T) / 2 / NEIGHBOURS).exp()
+    ways = {"ward": F.normalize(weights @ (points - points.mean(0))), "average": points}
+    tried = []
+    for way, own in ways.items():
+        labels = torch.tensor(AgglomerativeClustering(count, linkage=way).fit_predict(own))
+        sizes = labels.bincount()[labels]
+        fits = torch.tensor(silhouette_samples(F.normalize(weights @ points), labels))
+        fits *= 1 - 1 / sizes
+        tried.append(((fits / sizes).sum(), fits.mean(), labels))
+    _, score, labels = max(tried, key=lambda each: each[0])
+    ours = Clustering(points).partition(count)
+    assert rightly_grouped(ours.labels, labels) == 1
+    together, squared = F.pdist(labels[:, None].float()) == 0, F.pdist(points).square()
+    score += 1 - squared[together].mean() / squared[~together].mean()
+    assert ours.score == pytest.approx(float(score - (1 / labels.bincount()).mean()), abs=1e-4)
 
 
 POINT = st.tuples(*[st.integers(0, 4)] * 3)

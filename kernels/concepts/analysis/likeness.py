@@ -10,9 +10,9 @@ from torch import Tensor
 from ...features import Extractor, Loadable
 from ...grouping.duplicates import TOLERANCE, miniature, mismatch
 from ...grouping.features import NO_STORE, SMALL, Describer, Entry, FeatureStore, stacked
-from ...grouping.neighbours import squared_distances
 from ...grouping.parts import cut_scenes
 from ...grouping.regions import SIZE, cut_out, pieces
+from ...grouping.space import squared_distances
 from ...grouping.wholes import KINDS, points_of
 from ...pictures import THUMBNAIL_SIZE, InMemory, Pictures, resized, square, to_bytes
 from ...progress import unobserved
