@@ -27,7 +27,7 @@ def find_regions(maps: Tensor, scenes: Tensor) -> Tensor:
     for scene, own in zip(scenes, patches, strict=True):
         kinds = _kinds(own, _foreground(own, patches))
         shares = resized(kinds.float(), SIZE, SIZE) * _unlike_edges(scene)
-        regions.append(pieces(_snapped(shares, scene)))
+        regions.append(_parted(pieces(_snapped(shares, scene))))
     return torch.stack(regions)
 
 
@@ -101,4 +101,17 @@ def pieces(labels: Tensor) -> Tensor:
         pieces = torch.from_numpy(scipy.ndimage.label((labels == label).numpy())[0])
         for piece in (pieces.flatten().bincount()[1:] >= (LEAST_SIDE * SIZE) ** 2).nonzero():
             regions[pieces == piece + 1] = regions.max() + 1
+    return regions
+
+
+def _parted(regions: Tensor) -> Tensor:
+    """Things that touch are cut apart, at a neck that is narrower than any thing."""
+    for number in range(1, int(regions.max()) + 1):
+        inside = regions == number
+        depth = scipy.ndimage.distance_transform_edt(scipy.ndimage.binary_fill_holes(inside))
+        cores = pieces((inside & torch.from_numpy(2 * depth > LEAST_SIDE * SIZE)).long())
+        if cores.max() > 1:
+            _, places = scipy.ndimage.distance_transform_edt(cores == 0, return_indices=True)
+            nearest = cores[tuple(torch.from_numpy(places))]
+            regions = regions.where(~inside | (nearest == 1), regions.max() + nearest - 1)
     return regions

@@ -8,6 +8,7 @@ from concept_discovery.benchmarks._photos import photos
 from concept_discovery.demo.scenes import scenes
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.grouping import GroupSettings, find_groups, parts
+from concept_discovery.kernels.grouping.regions import find_regions
 from concept_discovery.kernels.pictures import InMemory
 
 
@@ -47,6 +48,16 @@ def test_the_number_of_parts_is_chosen_across_chunks_and_repeats_exactly(pixels,
     assert masks.shape == (6, 2, 64, 64)
     assert matched_iou(masks, truth) > 0.9
     assert torch.equal(find_parts(pixels, pictures, 0), masks)
+
+
+@pytest.mark.parametrize(("neck", "count"), [(3, 2), (12, 1)])
+def test_things_that_touch_are_cut_apart_and_one_with_a_waist_is_not(neck, count):
+    scene = torch.zeros(1, 3, 64, 64)
+    scene[..., 20:40, 8:28] = scene[..., 20:40, 34:54] = scene[..., 24 : 24 + neck, 28:34] = 1
+    (regions,) = find_regions(F.avg_pool2d(scene, 2), scene)
+    assert regions.unique().tolist() == list(range(count + 1))
+    assert regions[30, 18] == 1 and regions[30, 44] == count
+    assert regions[25, 10:52].all()
 
 
 def test_masks_lie_over_the_whole_picture_and_parts_keep_their_shape(pixels):
