@@ -26,14 +26,19 @@ from ._steps import random_trainer
 from ._timing import clock
 
 CONCEPTS = 5
+LEARNED = ("embedding", "lora")
+STEPS = ("inversion", "paper", *LEARNED)
 
 Step = tuple[Callable[[], object], int]  # and how many pictures it trains on
 
 
 @contextmanager
-def ours(backend: StableDiffusion, batch: int, concepts: int = CONCEPTS) -> Iterator[Step]:
+def ours(
+    backend: StableDiffusion, batch: int, concepts: int = CONCEPTS, learn: str = "embedding"
+) -> Iterator[Step]:
     with backend.loaded_as(True, Plan(batch)):
-        trainer = random_trainer(backend, concepts)
+        trainer = random_trainer(backend, concepts, learn=learn)
+        backend.remember(trainer.templates.prompts(trainer.weights) if learn == "lora" else [])
         yield trainer.step, concepts * trainer.recipe.batch_size
 
 
@@ -102,23 +107,23 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=2 if gpu else 1)
     parser.add_argument("--rounds", type=int, default=7 if gpu else 1)
     parser.add_argument("--library", choices=["comfy", "diffusers"], default="comfy")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
+    parser.add_argument("--concepts", type=int, default=CONCEPTS, help="In our steps.")
     options = parser.parse_args()
     checkpoint = random_checkpoint("SD1", size="real", dtype=DTYPES[options.precision])
     host, batch = ComfyBackend(*checkpoint, options.resolution), options.batch
     library = DiffusersBackend(to_diffusers(checkpoint, options.resolution), host.device)
     backend = host if options.library == "comfy" else library
+    steps = {
+        "inversion": partial(peer, library, batch, composed=False),
+        "paper": partial(peer, library, batch, composed=True),
+        **{learn: partial(ours, backend, batch, options.concepts, learn) for learn in LEARNED},
+    }
     # A bare pass between the others shows any drift in the machine's speed.
     floor = ("bare pass", partial(bare, backend, batch))
-    contenders = [
-        ("textual inversion", partial(peer, library, batch, composed=False)),
-        floor,
-        ("the paper", partial(peer, library, batch, composed=True)),
-        floor,
-        ("ours", partial(ours, backend, batch)),
-        floor,
-    ]
+    contenders = [each for name in options.steps for each in ((name, steps[name]), floor)]
 
-    with ours(backend, batch, concepts=1) as (step, _), torch.profiler.profile() as profile:
+    with bare(backend, batch) as (step, _), torch.profiler.profile() as profile:
         step()  # also the warm-up
     order = "self_device_time_total" if gpu else "self_cpu_time_total"
     print(profile.key_averages().table(sort_by=order, row_limit=8), flush=True)
@@ -132,6 +137,6 @@ def main() -> None:
                 times[name].append((clock() - started) / pictures)
             print(f"  {name}: {times[name][-1]:.3f}", flush=True)
     for name, each in times.items():
-        speedup = median(times["the paper"]) / median(each)
+        ratio = median(each) / median(times["bare pass"])
         spread = f"{min(each):.3f} to {max(each):.3f}"
-        print(f"{name}: {median(each):.3f} s a picture ({spread}), {speedup:.2f} times the paper")
+        print(f"{name}: {median(each):.3f} s a picture ({spread}), {ratio:.2f} bare passes")

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.backends.diffusers.diffusion import DiffusersBackend
 from concept_discovery.backends.diffusers.pipelines import load_pipeline
-from concept_discovery.benchmarks._steps import random_concepts
+from concept_discovery.benchmarks._steps import random_concepts, random_trainer
 from concept_discovery.benchmarks.agreement import disagreement, measure
 from concept_discovery.demo.families import random_checkpoint
 from concept_discovery.demo.stock import encode_text
@@ -42,6 +42,22 @@ def test_conditioning_loss_and_gradient_agree(family, v_prediction):
     theirs = DiffusersBackend(pipeline)
     assert theirs.family == family
     assert_agree(ComfyBackend(*checkpoint, 64), theirs)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_loras_gradient_agrees_layer_by_layer(family):
+    def gradients(backend):
+        with backend.loaded(gradients=True):
+            trainer = random_trainer(backend, concepts=1, learn="lora")
+            trainer.set_gradients(trainer.draw(trainer.recipe, "agreement"))
+            (learner,) = trainer.learners
+            lora = learner.factors.lora(learner.factors.value.grad, backend.device)
+        return {name: factors.up for name, factors in lora.layers.items()}
+
+    checkpoint, pipeline = both(family)
+    ours, theirs = gradients(ComfyBackend(*checkpoint, 64)), gradients(DiffusersBackend(pipeline))
+    assert ours.keys() == theirs.keys()
+    assert max(disagreement(ours, theirs).values()) < 1e-3
 
 
 @pytest.mark.parametrize(("family", "skip"), [("SD1", 2), ("SD2", 3), ("SDXL", 3)])

@@ -13,6 +13,7 @@ from concept_discovery.backends.comfy.diffusion import ComfyBackend
 from concept_discovery.formats.finished_runs import ResultFolder
 from concept_discovery.kernels.concepts.concept import Concept
 from concept_discovery.kernels.concepts.discovery.dataset import Dataset
+from concept_discovery.kernels.concepts.discovery.settings import FAST_LORA
 from concept_discovery.kernels.concepts.discovery.templates import Templates
 from concept_discovery.kernels.concepts.discovery.trainer import Trainer
 from concept_discovery.kernels.concepts.prompts import SUBJECT_TEMPLATES, fill
@@ -115,3 +116,30 @@ def test_the_papers_method_takes_no_captions(run):
         run(method="paper", steps=1, captions=c).concepts for c in (None, ["a red bag"] * 6)
     )
     assert_same(plain, captioned)
+
+
+def relit_draws(train, groups, **options):
+    """The row and the level of each draw under another light, over 40 steps."""
+    with patch.object(Trainer, "set_gradients", autospec=True) as step:
+        train(groups, steps=40, **options)
+    return [
+        (row, level)
+        for trainer, batch in (call.args for call in step.call_args_list)
+        for row, level, seen in zip(batch.rows.tolist(), batch.levels, batch.examples, strict=True)
+        if not seen.colours.equal(trainer.dataset.views[row][0].colours)
+    ]
+
+
+def test_a_lora_sees_uncaptioned_pictures_under_other_lights_at_low_noise(train, two_kinds):
+    groups = grouped(*two_kinds)
+    captions = ["a red bag"] + [""] * (len(groups.pictures) - 1)
+    rows, levels = zip(*relit_draws(train, groups, learn="lora", captions=captions), strict=True)
+    assert set(rows) == set(range(1, len(captions)))
+    assert min(levels) > FAST_LORA.levels.middle
+    assert 0.15 < len(rows) / (40 * 4) < 0.3
+
+
+def test_embeddings_and_looks_keep_their_light(train, two_kinds):
+    groups = grouped(*two_kinds)
+    looks = replace(groups, groups=tuple(replace(each, role="look") for each in groups.groups))
+    assert not relit_draws(train, groups) + relit_draws(train, looks, learn="lora")

@@ -131,18 +131,18 @@ def test_after_a_kill_the_same_command_goes_on_to_the_same_result(folder, alone,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It keeps gloo to Linux's loopback interface")
-def test_two_processes_under_accelerate_give_the_result_of_one(folder, alone, tmp_path):
+def test_two_processes_under_accelerate_give_the_result_of_one(folder, tmp_path):
     """Each is launched as a machine of its own on loopback, and falls back on the CPU."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    scripts = Path(sys.executable).parent
+    scripts, both = Path(sys.executable).parent, ["--learn", "both"]
 
     def launch(rank):
         options = (
             f"launch --multi_gpu --num_processes 2 --num_machines 2 --machine_rank {rank} "
             f"--main_process_ip 127.0.0.1 --main_process_port {port} --no_python"
         )
-        command = [scripts / "concept-discovery", *arguments(folder, tmp_path / str(rank))]
+        command = [scripts / "concept-discovery", *arguments(folder, tmp_path / str(rank), *both)]
         return subprocess.Popen(
             [scripts / "accelerate", *options.split(), *command],
             cwd=tmp_path,
@@ -155,7 +155,8 @@ def test_two_processes_under_accelerate_give_the_result_of_one(folder, alone, tm
     finally:
         for process in processes:
             process.terminate()
-    assert_same_run(tmp_path / "0" / "photos", alone, tolerance=1e-4)
+    assert main(arguments(folder, tmp_path / "one", *both)) == 0
+    assert_same_run(tmp_path / "0" / "photos", tmp_path / "one" / "photos", tolerance=1e-4)
     assert not list((tmp_path / "1").iterdir())
 
 

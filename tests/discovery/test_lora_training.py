@@ -17,7 +17,7 @@ from concept_discovery.demo.model import load_checkpoint
 from concept_discovery.demo.stock import generate
 from concept_discovery.formats.snapshots import SnapshotFolder
 from concept_discovery.kernels.concepts.discovery import loop, parameters
-from concept_discovery.kernels.concepts.discovery.settings import Settings
+from concept_discovery.kernels.concepts.discovery.settings import FAST_LORA, Settings
 from concept_discovery.kernels.concepts.discovery.trainer import Trainer
 from concept_discovery.kernels.concepts.prompts import plain_prompt
 from concept_discovery.kernels.errors import UserError
@@ -148,7 +148,7 @@ def test_each_concept_stops_by_itself_and_a_resumed_run_knows_it(train, groups, 
     with (
         patch.object(loop, "ROUND", 2),
         patch.object(loop, "has_converged", first_then_both),
-        patch.object(Settings, "bounds", lambda self, _: (self.steps or 2, self.steps or 20)),
+        patch(f"{Trainer.__module__}.FAST_LORA", replace(FAST_LORA, least_steps=2, most_steps=20)),
     ):
         found, early = (train(groups, learn="lora", steps=steps) for steps in (0, 2))
         with pytest.raises(CANCEL):

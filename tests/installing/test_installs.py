@@ -26,7 +26,8 @@ from concept_discovery.formats.library import load_concepts
 PROJECT = tomllib.loads((PACK / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 # All that the pack or its command can use and ComfyUI does not bring.
 OPTIONAL = (
-    "accelerate diffusers open_clip peft pi_heif pillow_avif pillow_heif sklearn timm websocket"
+    "accelerate diffusers open_clip peft pi_heif pillow_avif pillow_heif prodigyopt sklearn timm "
+    "websocket"
 )
 
 

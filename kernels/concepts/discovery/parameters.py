@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...diffusion.backend import Backend
 from ...diffusion.lora import Factors, Lora
+from ...errors import needs
 from ..concept import Concept
 from .settings import Settings
 
@@ -115,7 +116,8 @@ class LoraFactors(Parameter):
     """
 
     def __init__(self, first: Lora, backend: Backend) -> None:
-        from prodigyopt import Prodigy
+        with needs("prodigyopt", "Training a LoRA"):
+            from prodigyopt import Prodigy
 
         factors = [each for pair in first.layers.values() for each in pair]
         self._names, self._shapes = list(first.layers), [each.shape for each in factors]

@@ -97,7 +97,7 @@ FAST = Recipe(
     max_norm=3.0,  # a much longer vector drowns the rest of the prompt
     ema_share=0.15,  # long enough to smooth the steps' noise, short enough not to lag
 )
-# As in diffusers' DreamBooth LoRA recipe, it sees at least 500 pictures, and at every level of noise.
+# As in diffusers' DreamBooth LoRA recipe, it sees at least 500 pictures, at every level of noise.
 FAST_LORA = replace(FAST, least_steps=250, levels=EVERY_LEVEL)
 
 
