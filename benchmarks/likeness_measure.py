@@ -12,6 +12,7 @@ from torch import Tensor
 from torchvision.transforms.functional import gaussian_blur, to_pil_image
 
 from ..backends.resident import Resident
+from ..demo.model import load_checkpoint
 from ..kernels.concepts.analysis.likeness import closeness, count_copies, within_spread
 from ..kernels.concepts.concept import Source
 from ..kernels.concepts.likeness import LOW
@@ -21,6 +22,7 @@ from ..kernels.pictures import InMemory
 from ..kernels.rng import generator_for
 from ..networks.extractors import DEFAULT, load_extractor
 from ._photos import as_tensor, filtered, photos
+from ._subjects import subjects as garments
 
 # DreamBooth's subjects by kind, and filters. The constants were set on the others.
 KINDS_OF_SUBJECT = (
@@ -98,6 +100,16 @@ def copies(describer: Describer, own: Tensor, points: Tensor) -> Iterator[tuple[
         yield f"A picture, {name}", bool(near and count_copies([copy], sources))
 
 
+@torch.no_grad()
+def ceilings(describer: Describer) -> Iterator[str]:
+    """The most that the demo model can score: new views, as its autoencoder gives them back."""
+    vae, blank = load_checkpoint().vae, (describer.blank(["subject"]) or {}).get("subject")
+    for subject in garments(0, "train")[:3]:
+        drawn = vae.decode(vae.encode(subject.new_views(SAMPLES).movedim(1, -1))).movedim(-1, 1)
+        own = described(describer, subject.views())
+        yield f"{subject.word} {closeness(described(describer, drawn), own, blank)[0]:.0%}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", default=DEFAULT)
@@ -119,3 +131,4 @@ def main() -> None:
     print("\n| As a sample | Called a copy |\n|---|---:|")
     for what, each in counts.items():
         print(f"| {what} | {sum(each)} of {len(each)} |")
+    print("\nThrough the demo model's autoencoder:", ", ".join(ceilings(describer)))
