@@ -16,7 +16,7 @@ from ..kernels.concepts.concept import ConceptSet
 from ..kernels.rng import generator_for
 
 TUNING = range(4, 1000)  # sets of the training split. All others are of the test split
-HELD_OUT = range(1000, 1006)  # discovery is reported on these, so they must shape nothing
+HELD_OUT = range(2000, 2008)  # discovery is reported on these, so they must shape nothing
 CLASSES, PICTURES_EACH = 5, 5
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 
 
 def bare(name: str) -> str:
@@ -19,8 +18,7 @@ def classes_in_names(names: Sequence[str], classes: Sequence[str]) -> list[int |
     wanted = [_words(name) for name in classes]
 
     def mentioned(name: str) -> int | None:
-        path = PurePosixPath(name)
-        for part in map(_words, (*path.parent.parts, path.stem)):
+        for part in map(_words, re.sub(r"\.[^./]*$", "", name).split("/")):
             found = [index for index, words in enumerate(wanted) if words.strip() and words in part]
             whole = [i for i in found if not any(i != j and wanted[i] in wanted[j] for j in found)]
             if found:

@@ -82,7 +82,7 @@ def draw_batch(
     if any(dataset.relit):  # in half the draws of the cleaner levels, after colours are chosen
         lights = torch.randint(2 * LIGHTS, rows.shape, generator=generator)
         for b in ((levels > recipe.levels.middle) & (lights < LIGHTS)).nonzero()[:, 0]:
-            if relit := dataset.relit[rows[b]]:
+            if relit := dataset.relit[int(rows[b])]:
                 examples[b] = relit[lights[b]]
     noise = [torch.randn(example.latent.shape, generator=generator) for example in examples]
     sum_to_one = weights[rows].sum(1, keepdim=True).isclose(torch.ones(()))
