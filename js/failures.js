@@ -29,15 +29,19 @@ export function showFailures() {
   }
 }
 
-/** The node grows to hold it. Returns the function that undoes both. */
-export function addMessage(node, message, kind = "failure") {
-  const [width, height] = node.size;
+export function heightOfMessage(message, width) {
   const lines = message.split("\n").map((line) => (line.length * LETTER_WIDTH) / (width - PADDING));
   const count = lines.reduce((sum, each) => sum + Math.ceil(each || 1), 0);
-  const needed = Math.min(count, MOST_LINES) * LINE_HEIGHT + PADDING;
-  const panel = element("div", { className: `cd-${kind}`, role: "alert" }, message);
+  return Math.min(count, MOST_LINES) * LINE_HEIGHT + PADDING;
+}
+
+/** The node grows to hold it. Returns the function that undoes both. */
+function addMessage(node, message) {
+  const [width, height] = node.size;
+  const needed = heightOfMessage(message, width);
+  const panel = element("div", { className: "cd-failure", role: "alert" }, message);
   const room = { getMinHeight: () => needed, getMaxHeight: () => needed };
-  const added = addPanel(node, kind, panel, room);
+  const added = addPanel(node, "failure", panel, room);
   node.setSize([width, Math.max(height, node.computeSize()[1])]);
   node.setDirtyCanvas(true, true);
   const grown = node.size[1];

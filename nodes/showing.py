@@ -4,6 +4,7 @@ That is kept under the key of the node's inputs, which a page asks for when it q
 needs no event that a page could miss, and no node that the host has to run again.
 """
 
+import logging
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,12 +55,20 @@ def show_summary(summary: Summary, concepts: ConceptSet | None = None) -> dict[s
     return {"summary": [str(summary)]}
 
 
-def show_warning(warning: str) -> dict[str, list[str]] | None:
-    """The node's `ui`. For no warning nothing is kept, unless an earlier one has to go."""
-    running = running_node()
-    if not warning and not (running and shown(_key(*running))):
-        return None
-    return show_summary(Summary("", problem=warning))
+class Warnings:
+    """The running node's. A sampler that gets its output may add one, also in a later job."""
+
+    def __init__(self, own: str) -> None:
+        self._own, self._running = own, running_node()
+
+    def show(self, added: str = "") -> dict[str, list[str]] | None:
+        """Returns the node's `ui`. An empty warning is kept only to replace an earlier one."""
+        if added:
+            logging.warning(added)
+        summary = Summary("", problem="\n\n".join(filter(None, (self._own, added))))
+        if self._running and (summary.problem or shown(_key(*self._running))):
+            _show_on(*self._running, {"summary": asdict(summary)})
+        return {"summary": [str(summary)]} if summary.problem else None
 
 
 def show_saved(place: Path, files: FileStates, entry: str, loras: list[str]) -> None:
@@ -137,7 +146,10 @@ def _key(job: JobGraph, node: str, with_files: bool = False) -> str:
 
 def _show(content: Shown, **news: object) -> None:
     if running := running_node():
-        job, node = running
-        galleries().save(_key(job, node, with_files=True), content)
-        galleries().save(_key(job, node), content)
-        announce("shown", key=_key(job, node), kind=job.kind(node), **news)
+        _show_on(*running, content, **news)
+
+
+def _show_on(job: JobGraph, node: str, content: Shown, **news: object) -> None:
+    galleries().save(_key(job, node, with_files=True), content)
+    galleries().save(_key(job, node), content)
+    announce("shown", key=_key(job, node), kind=job.kind(node), **news)

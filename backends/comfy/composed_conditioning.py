@@ -5,7 +5,7 @@ then one that carries the sampler's hook. Stock nodes such as Apply ControlNet r
 A prompt of one plain term is an ordinary entry, which needs the hook only if it has LoRAs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from ...kernels.diffusion.lora import Lora
 from ..lora_hooks import LoraHooks
 from .composed_embeddings import check_embedding
 from .composed_loras import LORAS, Inseparable, PromptLoras, Reencoded
-from .composed_sampling import BASE, TERM, sample_composed
+from .composed_sampling import BASE, ON_EMPTY, TERM, sample_composed
 from .families import check_concepts
 from .hook_carrier import carrying
 from .lora_layers import text_layers
@@ -65,8 +65,12 @@ def read_prompts(
 
 
 def encode_terms(
-    clip: CLIP, composition: Composition, compose_until: float
+    clip: CLIP,
+    composition: Composition,
+    compose_until: float,
+    warn: Callable[[str], object] | None = None,
 ) -> tuple[HostConditioning, HostConditioning]:
+    """`warn` is called after each sampling, with its warning or with an empty string."""
     terms, encoder = composition.terms, _Encoder(clip, composition.negative)
     base = encoder.encode(composition.negative)
     negative = _with_carrier(base) if loras_in(composition.negative) else base
@@ -79,7 +83,9 @@ def encode_terms(
         for term in joined_after(terms, compose_until)
         for encoding, options in encoder.encode(term.prompt)
     ]
-    positive += [[encoding, options | {BASE: True}] for encoding, options in base]
+    empty = all(isinstance(part, str) and not part.strip() for part in composition.negative)
+    own = {BASE: True, ON_EMPTY: warn if empty else None}
+    positive += [[encoding, options | own] for encoding, options in base]
     return _with_carrier(positive), negative
 
 
@@ -112,7 +118,10 @@ class _Encoder:
         if not any(self._part(lora, in_text=True).layers for lora in loras):
             return []
         pairs = zip(self._text(self._negative), self._text([*self._negative, *loras]), strict=True)
-        return [Reencoded(plain, own, rest["pooled_output"]) for (plain, _), (own, rest) in pairs]
+        return [
+            Reencoded(plain, {"cross_attn": own, "pooled_output": rest["pooled_output"]})
+            for (plain, _), (own, rest) in pairs
+        ]
 
     def _text(self, prompt: Prompt) -> HostConditioning:
         loras = [self._part(lora, in_text=True) for lora in loras_in(prompt)]

@@ -6,20 +6,18 @@ host, and any patch that tiles the batch, repeats and joins as it does the text.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 from uuid import uuid5
 
-import comfy.model_base
 import comfy.model_management
 import torch
 from comfy.conds import CONDRegular
 from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrappersMP
-from comfy.samplers import CFGGuider
+from comfy.samplers import CFGGuider, encode_model_conds
 from torch import Tensor
 
 from ...kernels.diffusion.lora import Factors, Lora
@@ -30,14 +28,14 @@ from .lora_layers import denoiser_layers
 
 LORAS = "concept_loras"  # among an entry's `model_conds`
 MOST_OF_FREE_MEMORY = 0.25  # a larger LoRA comes to the device one layer at a time
+TEXT, POOLED = "c_crossattn", ("y", "clip_text_pooled")  # the model inputs that a prompt becomes
 
 
 class Reencoded(NamedTuple):
     """The negative prompt's encoding, and what a LoRA's text-encoder layers make of it."""
 
     plain: Tensor
-    adapted: Tensor
-    pooled: Tensor
+    adapted: Entry  # its `cross_attn` and `pooled_output`
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +75,13 @@ def without_loras(entry: Entry) -> Entry:
 class RowLoras(ExitStack):
     """For one sampling. Its hooks leave the model when the context ends."""
 
-    def __init__(self, guider: CFGGuider) -> None:
+    def __init__(self, guider: CFGGuider, noise: Tensor) -> None:
         super().__init__()
+        self._guider, self._noise = guider, noise
         self._model, self._options = guider.model_patcher, guider.model_options
         self._needed = any(map(loras_of, chain(*guider.conds.values())))
         self._numbers: dict[tuple[PromptLoras | None, ...], int] = {}
+        self._texts: dict[tuple[CONDRegular, int], Entry] = {}
         self._on_device: dict[tuple[Lora, torch.device], Lora] = {}
         self._hooks: dict[ModelPatcher, LoraHooks] = {}
         if self._needed:  # a compiled model would pass over the hooks
@@ -94,9 +94,12 @@ class RowLoras(ExitStack):
             return entry
         number = self._numbers.setdefault((loras_of(entry), added), len(self._numbers))
         inputs = entry["model_conds"] | {LORAS: CONDRegular(torch.tensor([number]))}
+        if TEXT in inputs and (added or loras_of(entry)):
+            if (key := (inputs[TEXT], number)) not in self._texts:
+                self._texts[key] = self._text_inputs(entry, number, added)
+            inputs |= self._texts[key]
         if added is None:
             return entry | {"model_conds": inputs}
-        inputs |= self._reencoded(inputs, added.negatives)
         # Patches such as EasyCache keep a pass's earlier results under its `uuid`.
         return entry | {"model_conds": inputs, "uuid": uuid5(entry["uuid"], str(number))}
 
@@ -129,20 +132,28 @@ class RowLoras(ExitStack):
                 self._on_device[lora, device] = _moved(part, device)
         return [self._on_device[lora, device] for lora in own]
 
-    def _reencoded(self, inputs: Entry, negatives: Sequence[Reencoded]) -> Entry:
-        """The inputs to replace, if this negative is the composer's own."""
-        text = inputs["c_crossattn"].cond
-        own = next((each for each in negatives if torch.equal(each.plain.to(text), text)), None)
-        if own is None:
-            return {}
-        values = {"c_crossattn": own.adapted}
-        if isinstance(self._model.model, comfy.model_base.SDXL):
-            sizes = inputs["y"].cond[:, own.pooled.shape[1] :]
-            values["y"] = torch.cat([own.pooled.to(sizes), sizes], dim=1)
-        changed = {key: copy(inputs[key]) for key in values}
-        for key, each in changed.items():
-            each.cond = values[key].to(each.cond)
-        return changed
+    def _text_inputs(self, entry: Entry, number: int, added: PromptLoras | None) -> Entry:
+        """The model's inputs for the entry's text, made again under its LoRAs.
+
+        Anima runs layers of its denoiser for that. The composer's own negative also gets the
+        encoding that the `added` LoRAs give it.
+        """
+        # The host's copy of an entry for another's area has its inputs, but not its encoding.
+        text, known = entry["model_conds"][TEXT], chain(*self._guider.conds.values())
+        source = next((each for each in known if each["model_conds"].get(TEXT) is text), entry)
+        negatives = added.negatives if added else ()
+        encoding = source["cross_attn"]
+        own = next(
+            (n.adapted for n in negatives if torch.equal(n.plain.to(encoding), encoding)), {}
+        )
+        device, side = self._model.load_device, "negative" if added else "positive"
+        noise, convert = self._noise.to(device), self._model.model.extra_conds
+        with self.applying(torch.tensor([number]), device):
+            (made,) = encode_model_conds(
+                convert, [source | own], noise, device, side, latent_image=noise
+            )
+        changed = (TEXT, *POOLED) if own else (TEXT,)
+        return {key: each for key, each in made["model_conds"].items() if key in changed}
 
 
 def _moved(lora: Lora, device: torch.device) -> Lora:

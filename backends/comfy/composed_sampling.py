@@ -5,7 +5,7 @@ that one call, and the composed result goes back in the positive's place. Guidan
 patches it then run as for any prompt. Where terms have LoRAs or areas, so is the negative composed.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
@@ -13,17 +13,20 @@ from typing import Any, cast
 from uuid import uuid5
 
 import torch
+from comfy.model_sampling import CONST
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper
-from comfy.samplers import CFGGuider, get_area_and_mult
+from comfy.samplers import CFGGuider, add_area_dims, get_area_and_mult
 from torch import Tensor
 
-from ...kernels.concepts.composition.regions import Area
+from ...kernels.concepts.composition.regions import Area, sides_of
 from ...kernels.concepts.composition.terms import (
     ALL_STEPS,
+    PLAIN,
     Adaptation,
     Term,
     adapted_negative,
     compose,
+    needed_negatives,
 )
 from ...kernels.errors import UserError
 from .composed_loras import LORAS, Inseparable, PromptLoras, RowLoras, loras_of, without_loras
@@ -33,15 +36,21 @@ Conds = list[list[Entry] | None]
 
 # Our keys in an entry: the Term that it encodes, or what else it is.
 TERM, BASE, NEGATIVE = "concept_term", "concept_base", "concept_negative"
+ON_EMPTY = "concept_on_empty"  # of a base without text: whom to tell if the picture rests on it
 NEGATIVE_LABEL = 1  # in the host's `cond_or_uncond`
 LIMITS = {"area", "mask", "timestep_start", "timestep_end"}  # keys that the host's nodes set
+EMPTY_NEGATIVE = (
+    "At cfg 1 these terms were measured from an empty negative, which Turbo and other distilled "
+    "models may make no sense of. Write a neutral prompt such as 'a photo' in `negative`, or let "
+    "the weights add up to 1 in every place, as in: a boat :0.5 AND fog :0.5"
+)
 
 
-def sample_composed(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
+def sample_composed(executor: WrapperExecutor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Runs around a whole sampling, whose conditioning and options are its own copies."""
     guider = executor.class_obj
     if not any(CARRIER in entry for entry in chain(*guider.conds.values())):
-        return executor(*args, **kwargs)  # several ControlNets led the host to this hook
+        return executor(noise, *args, **kwargs)  # several ControlNets led the host to this hook
     for name, entries in guider.conds.items():
         for entry in entries:
             if isinstance(entry.get("cross_attn"), Inseparable):
@@ -55,10 +64,37 @@ def sample_composed(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Ten
                 "to the positive, and give the terms that you do not want a negative weight."
             )
         entry[NEGATIVE] = True
-    with RowLoras(guider) as loras:
-        wrapper, options = partial(_predict, guider, loras), guider.model_options
+    with RowLoras(guider, noise) as loras:
+        sampling = _Sampling(guider, loras)
+        wrapper, options = partial(_predict, sampling), guider.model_options
         add_wrapper(WrappersMP.CALC_COND_BATCH, wrapper, options, is_model_options=True)
-        return executor(*args, **kwargs)
+        latents = executor(noise, *args, **kwargs)
+    for warn, warning in sampling.warnings.items():
+        warn(warning)
+    return latents
+
+
+class _Sampling:
+    """What the steps of one sampling share."""
+
+    def __init__(self, guider: CFGGuider, loras: RowLoras) -> None:
+        self.guider, self.loras = guider, loras
+        bases = [entry for entry in guider.conds.get("positive", []) if BASE in entry]
+        texts = [
+            each["cross_attn"] for each in guider.conds.get("negative", []) if "cross_attn" in each
+        ]
+        own = all(any(torch.equal(text, base["cross_attn"]) for base in bases) for text in texts)
+        flow = isinstance(guider.model_patcher.get_model_object("model_sampling"), CONST)
+        # At cfg 1, workflows for flow models wire in zeros, which those models never learned, and
+        # put only the positive through nodes such as FluxGuidance. Its base went through them too.
+        self.base_stands_in = guider.cfg == 1 and flow and (own or not any(map(torch.any, texts)))
+        self._from_base = guider.cfg == 1 and (own or self.base_stands_in)
+        self.warnings = {base[ON_EMPTY]: "" for base in bases if base[ON_EMPTY]}
+
+    def rests_on(self, base: Entry) -> None:
+        """A step's terms do not cancel the negative of the composition with that base."""
+        if self._from_base and base.get(ON_EMPTY):
+            self.warnings[base[ON_EMPTY]] = EMPTY_NEGATIVE
 
 
 def _is_composed(entry: Entry) -> bool:
@@ -83,7 +119,10 @@ def _prepared(part: list[Entry]) -> list[Entry]:
         return part
     # After Zero Out no concept is left and all the terms are the same, so one pass stands for them.
     base = (without_loras(entry) for entry in part if TERM not in entry)
-    return [{key: value for key, value in entry.items() if key != BASE} for entry in base]
+    return [
+        {key: value for key, value in entry.items() if key not in (BASE, ON_EMPTY)}
+        for entry in base
+    ]
 
 
 @dataclass
@@ -142,32 +181,37 @@ class _Planned:
 class _Step:
     """Plans one call of the host's `calc_cond_batch`, and reads its outputs."""
 
-    def __init__(
-        self, guider: CFGGuider, loras: RowLoras, conds: Conds, x: Tensor, sigma: Tensor
-    ) -> None:
-        self.batch, self._guider, self._x, self._sigma = _Batch(loras), guider, x, sigma
+    def __init__(self, sampling: _Sampling, conds: Conds, x: Tensor, sigma: Tensor) -> None:
+        self._sampling, self._x, self._sigma = sampling, x, sigma
+        self.batch, guider = _Batch(sampling.loras), sampling.guider
         self._count, self._asked = len(conds), None  # the negative's label, which cfg 1 leaves out
-        self._negative = guider.conds.get("negative")
+        self._negative = None if sampling.base_stands_in else guider.conds.get("negative")
         self._negative_slots: dict[tuple[PromptLoras | None, Area | None], int] = {}
+        self._negatives: set[int] = set()  # every slot of one
         composed = {}
         for label, entries in enumerate(conds):
             if entries and NEGATIVE in entries[0]:
                 self._asked, self._negative = label, entries
                 self._negative_slots[None, None] = label
+                self._negatives.add(label)
             elif entries and any(_is_composed(entry) or loras_of(entry) for entry in entries):
                 composed[label] = entries
             self.batch.add(None if label in composed else entries, label)
         positive = guider.conds.get("positive", [])
         if len(conds) == 1 and self._asked == 0 and any(map(loras_of, positive)):
             composed[self.batch.add(None, 0)] = positive  # SAG asks for the negative alone
+        self._read: set[int | None] = set()  # the negatives' slots that some result depends on
         self._plans = {label: self._plan(each, label) for label, each in composed.items()}
 
         # The parts whose LoRAs the negative follows.
         self._guided = next(iter(self._plans.values()), [])
         if self._asked is None or len(self._negative_slots) == 1:
             self._guided = []
-        elif len(entries := [*chain(*composed.values())]) == 1 and LIMITS.isdisjoint(entries[0]):
-            self.batch.slots[self._asked] = None  # a single term's LoRAs are everywhere
+        limited = any(LIMITS & entry.keys() for entry in chain(*composed.values()))
+        if self._asked is not None and (limited or not self._guided):
+            self._read.add(self._asked)
+        for slot in self._negatives - self._read:
+            self.batch.slots[slot] = None
 
     def results(self, outputs: list[Tensor]) -> list[Tensor]:
         results = outputs[: self._count]
@@ -193,15 +237,21 @@ class _Step:
         fills_gaps = "default" in base[0]
         if BASE not in base[0]:
             negative = None if self._asked is None else self._base_slot([], loras_of(base[0]))
+            self._read |= {negative}
             return _Planned(self.batch.add_part(base, label), negative, coverage, fills_gaps)
-        plain = self._base_slot(base)
+        plain, model = self._base_slot(base), self._sampling.guider.inner_model
         planned = _Planned(plain, plain, coverage, fills_gaps)
         for term, group in groupby(part, lambda entry: entry.get(TERM)):
-            if term is not None and _is_due(term, self._guider.inner_model, self._sigma):
+            if term is not None and _is_due(term, model, self._sigma):
                 entries, own = list(group), term.adaptation
                 planned.terms[term] = self.batch.add_part(self._cropped(entries, own.area), label)
                 if any(own) and own not in planned.adapted:
                     planned.adapted[own] = self._base_slot(base, loras_of(entries[0]), own.area)
+        shape = torch.empty(len(self._x), 1, *self._x.shape[2:])  # on the CPU, which need not wait
+        needed = needed_negatives(list(planned.terms), shape, guided=self._asked is not None)
+        self._read |= {(planned.adapted | {PLAIN: plain})[each] for each in needed}
+        if needed and planned.terms and self._asked is None:
+            self._sampling.rests_on(base[0])
         return planned
 
     def _base_slot(
@@ -209,36 +259,37 @@ class _Step:
     ) -> int:
         """The sampler's negative, adapted so. If it has none, the composition's `own`."""
         if not self._negative:
-            return self.batch.add_part(self._cropped(own, area), NEGATIVE_LABEL, added)
-        if (added, area) not in self._negative_slots:
-            entries = self._cropped(self._negative, area)
-            self._negative_slots[added, area] = self.batch.add(entries, NEGATIVE_LABEL, added)
-        return self._negative_slots[added, area]
+            slot = self.batch.add_part(self._cropped(own, area), NEGATIVE_LABEL, added)
+        elif (added, area) in self._negative_slots:
+            slot = self._negative_slots[added, area]
+        else:
+            slot = self.batch.add(self._cropped(self._negative, area), NEGATIVE_LABEL, added)
+            self._negative_slots[added, area] = slot
+        self._negatives.add(slot)
+        return slot
 
     def _cropped(self, entries: list[Entry], area: Area | None) -> list[Entry]:
         """Within any area that the host's nodes gave them."""
         if area is None:
             return entries
-        size, cropped = self._x.shape[-2:], []
-        (top, bottom), (left, right) = area.edges(*size)
+        rows, columns = (range(*span) for span in area.edges(*sides_of(self._x)))
+        cropped = []
         for entry in entries:
             if entry.get("control"):
                 raise UserError(
                     "ComfyUI would squeeze the ControlNet's whole picture into each AREA. "
                     "Write MASK for AREA in the Concept AND Composer."
                 )
-            height, width, y, x = entry.get("area", (*size, 0, 0))
-            corner = max(top, y), max(left, x)
-            sides = min(bottom, y + height) - corner[0], min(right, x + width) - corner[1]
-            if min(sides) > 0:
-                own = {"area": (*sides, *corner), "uuid": uuid5(entry["uuid"], repr(area))}
-                cropped.append(entry | own)
+            *frames, own_rows, own_columns = _spans(entry.get("area"), self._x)
+            spans = [*frames, _shared(rows, own_rows), _shared(columns, own_columns)]
+            if all(spans):
+                within = *map(len, spans), *(span.start for span in spans)
+                cropped.append(entry | {"area": within, "uuid": uuid5(entry["uuid"], repr(area))})
         return cropped
 
 
 def _predict(
-    guider: CFGGuider,
-    loras: RowLoras,
+    sampling: _Sampling,
     executor: WrapperExecutor,
     model: Any,
     conds: Conds,
@@ -247,7 +298,7 @@ def _predict(
     options: dict[str, Any],
 ) -> list[Tensor]:
     """As the host's `calc_cond_batch`: a denoised latent for each conditioning."""
-    step = _Step(guider, loras, conds, x, sigma)
+    step = _Step(sampling, conds, x, sigma)
     relabelled = partial(step.batch.apply, options.get("model_function_wrapper"))
     options = options | {"model_function_wrapper": relabelled}
     return step.results(executor(model, step.batch.slots, x, sigma, options))
@@ -269,9 +320,20 @@ def _coverage(entries: list[Entry], x: Tensor, sigma: Tensor) -> Tensor | None:
     found = [each for each in placed if each is not None]
     coverage = torch.zeros_like(x)
     for each in found:
-        height, width, top, left = each.area or (*x.shape[-2:], 0, 0)
-        coverage[..., top : top + height, left : left + width] += each.mult
+        window = (slice(span.start, span.stop) for span in _spans(each.area, x))
+        coverage[(..., *window)] += each.mult
     return coverage if found else None
+
+
+def _spans(area: Sequence[int] | None, x: Tensor) -> list[range]:
+    """Along each axis after the channels. The host's area is their lengths, then their starts."""
+    sizes, area = x.shape[2:], add_area_dims(list(area or ()), x.ndim - 2)
+    axes = zip(sizes, area, area[len(area) // 2 :], strict=False)
+    return [range(size)[start : start + length] for size, length, start in axes]
+
+
+def _shared(one: range, other: range) -> range:
+    return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
 def _blend(parts: list[_Planned], values: list[Tensor], elsewhere: Tensor | float) -> Tensor:

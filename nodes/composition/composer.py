@@ -9,7 +9,7 @@ from ...backends.comfy.composed_conditioning import encode_terms, read_prompts
 from ...kernels.concepts.composition.hybrids import hybrid_warning
 from ...kernels.concepts.composition.parser import check_syntax
 from ...kernels.concepts.concept import ConceptSet
-from ..showing import show_warning
+from ..showing import Warnings
 from ..sockets import CATEGORY, Concepts, validated
 
 MASK_INPUTS = {f"mask_{number}": number for number in range(1, 5)}
@@ -26,7 +26,7 @@ class ConceptANDComposer(io.ComfyNode):
             description="Samples pictures that fit every term of a prompt such as "
             "'<c1> AND a wheat field :0.7'. Conditioning Combine only averages.",
             inputs=[
-                io.Clip.Input("clip", tooltip="The text encoder of an SD1, SD2 or SDXL model."),
+                io.Clip.Input("clip", tooltip="The model's text encoder, of any kind."),
                 io.String.Input(
                     "prompt",
                     default="",
@@ -43,7 +43,8 @@ class ConceptANDComposer(io.ComfyNode):
                     multiline=True,
                     dynamic_prompts=True,
                     tooltip="The negative prompt, which every term is measured from. "
-                    "It may hold <concepts>.",
+                    "It may hold <concepts>. For a distilled model at cfg 1, write a neutral one, "
+                    "such as 'a photo'.",
                 ),
                 Concepts.Input(
                     "concepts",
@@ -109,5 +110,6 @@ class ConceptANDComposer(io.ComfyNode):
             if mask is not None
         }
         composition = read_prompts(clip, prompt, negative, concepts, numbered)
-        conditioning = encode_terms(clip, composition, compose_until)
-        return io.NodeOutput(*conditioning, ui=show_warning(hybrid_warning(composition.terms)))
+        warnings = Warnings(hybrid_warning(composition.terms))
+        conditioning = encode_terms(clip, composition, compose_until, warnings.show)
+        return io.NodeOutput(*conditioning, ui=warnings.show())

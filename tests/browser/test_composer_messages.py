@@ -52,3 +52,14 @@ def test_a_hybrid_is_warned_of_until_the_subjects_are_apart(comfy, saved_set, re
         comfy.page.evaluate(TYPE, [COMPOSER, "<c1> MASK(0 0.5) AND <c2> MASK(0.5 1)"])
         run(comfy, swap)
         expect(warning).to_have_count(0)
+
+
+def test_a_sampling_at_cfg_1_warns_on_the_composer_that_did_not_run_again(comfy, saved_set):
+    comfy.load(workflow("compose_with_text"))
+    comfy.page.evaluate(TYPE, [COMPOSER, "<c1> AND fog"])
+    for cfg, count in [(4, 0), (1, 1), (2, 0)]:
+        inputs = {"ConceptLoad": {"name": saved_set}, "ConceptANDComposer": {"negative": ""}}
+        _, cached = run(comfy, quickly(KSampler={"cfg": cfg}, **inputs))
+        assert cfg == 4 or COMPOSER in cached
+        warning = comfy.page.locator(".cd-warning:visible", has_text="an empty negative")
+        expect(warning).to_have_count(count)

@@ -11,6 +11,7 @@ from concept_discovery.kernels.concepts.composition.parser import (
     parse_negative,
     parse_terms,
 )
+from concept_discovery.kernels.concepts.concept import Concept, ConceptSet
 from concept_discovery.kernels.errors import UserError
 
 
@@ -158,3 +159,17 @@ def test_any_text_is_read_or_refused_with_a_place_in_it(pieces):
     except UserError as error:
         place = re.search(r"line (\d+), column (\d+) \('(.)", str(error))
         assert text.split("\n")[int(place[1]) - 1][int(place[2]) - 1] == place[3]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("a <bag>, (<bag>) and <bag>.", "a red bag, (red bag) and red bag."),
+        ("two<bag>s <bag><bag>", "two red bag s red bag red bag"),
+        ("a <film> photo <film>", "a photo"),
+    ],
+)
+def test_a_trigger_is_spaced_as_if_it_were_typed(typed, meant):
+    concepts = Concept("bag", {}, trigger="red bag"), Concept("film", {})
+    (term,) = parse_terms(typed, ConceptSet.without_pictures("SD1", *concepts))
+    assert term.prompt == [meant]

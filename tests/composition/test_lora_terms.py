@@ -89,11 +89,11 @@ def test_a_single_term_is_the_stock_load_lora_at_its_cost(tiny, family, cfg, pas
     assert distance(latents, sampled(checkpoint)) > 0.05
 
 
-@pytest.mark.parametrize(("cfg", "batch"), [(3, 2), (1, 1)])
-def test_each_region_has_its_own_lora_and_no_other(sd1, concepts, stock, cfg, batch):
+@pytest.mark.parametrize(("cfg", "batch", "passes"), [(3, 2, 6), (1, 1, 4)])
+def test_each_region_has_its_own_lora_and_no_other(sd1, concepts, stock, cfg, batch, passes):
     with batch_sizes(sd1.model) as sizes:
         latents = ksampler(sd1.model, *composed(sd1, REGIONS, concepts=concepts), cfg, batch)
-    assert sizes == [6 * batch] * STEPS
+    assert sizes == [passes * batch] * STEPS
     assert distance(latents, by_hand(sd1, side_by_side(stock, cfg), batch)) < 1e-4
 
 

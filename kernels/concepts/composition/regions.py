@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...errors import UserError
+
 Span = tuple[float, float]
 
 
@@ -31,18 +33,34 @@ class Area(Box):
         return _whole_cells(rows, height), _whole_cells(columns, width)
 
 
-Region = Tensor | Box  # a mask is [M, H, W] of any size, and is repeated over the batch of latents
+Region = Tensor | Box  # a mask is [M, H, W] of any size: one for each latent, or for each frame
 
 
 def fitted_mask(region: Region | None, latents: Tensor) -> Tensor:
-    """How much of each cell the region covers: [B, 1, h, w], for latents [B, C, h, w]."""
-    height, width = latents.shape[-2:]
-    if isinstance(region, Tensor):
-        small = F.interpolate(region.float()[:, None], (height, width), mode="area")
-    else:
-        rows, columns = (region or Box(0, 1)).edges(height, width)
+    """How much of each cell the region covers: [B, 1, ..., h, w], for latents [B, C, ..., h, w]."""
+    batch, _, *cells = latents.shape
+    if region is None:
+        return latents.new_ones(batch, 1, *cells)
+    height, width = sides_of(latents)
+    if isinstance(region, Box):
+        rows, columns = region.edges(height, width)
         small = _covered(rows, height).outer(_covered(columns, width))[None, None]
-    return small.to(latents)[torch.arange(len(latents)) % len(small)]
+    elif len(cells) == 3 and cells[0] > 1:
+        small = F.interpolate(region.float()[None, None], cells, mode="area")
+    else:
+        small = F.interpolate(region.float()[:, None], (height, width), mode="area")
+    small = small.to(latents)[torch.arange(batch) % len(small)]
+    return small.view(batch, 1, *[-1] * (len(cells) == 3), height, width).expand(batch, 1, *cells)
+
+
+def sides_of(latents: Tensor) -> tuple[int, int]:
+    """The height and width of latents that regions fit: those of pictures or of frames."""
+    if latents.ndim not in (4, 5):
+        raise UserError(
+            "This model's latents have no height and width, so MASK and AREA do not fit them. "
+            "Take those out of the Concept AND Composer's prompt."
+        )
+    return latents.shape[-2], latents.shape[-1]
 
 
 def _covered(span: Span, cells: int) -> Tensor:

@@ -20,6 +20,7 @@ from ..concept import Concept
 from .regions import Area, Region, fitted_mask
 
 ALL_STEPS = (0.0, 1.0)
+ROUNDING = 1e-6  # what is left of weights that cancel
 
 
 class Adaptation(NamedTuple):
@@ -27,6 +28,9 @@ class Adaptation(NamedTuple):
 
     loras: frozenset[Lora]
     area: Area | None
+
+
+PLAIN = Adaptation(frozenset(), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,21 +58,47 @@ class Term:
 def adapted_negative(
     plain: Tensor, terms: Sequence[Term], adapted: Mapping[Adaptation, Tensor]
 ) -> Tensor:
-    """u, moved towards each u_k of `adapted` by the weight of the terms that it belongs to.
-
-    It goes no further than u_k, and negative terms count only as far as that is not reached.
-    """
+    """u, moved towards each u_k of `adapted` by the weight of the terms that it belongs to."""
     total = plain
     for adaptation, own in adapted.items():
-        alike = (term for term in terms if term.adaptation == adaptation)
-        shares = torch.stack([term.weight * fitted_mask(term.mask, own) for term in alike])
-        towards, away = shares.relu().sum(0).clamp(max=1), (-shares).relu().sum(0).clamp(max=1)
-        total = total + (towards - (1 - towards) * away) * (own - plain)
+        total = total + _share(_weights(terms, adaptation, own)) * (own - plain)
     return total
 
 
+def needed_negatives(terms: Sequence[Term], latents: Tensor, guided: bool) -> set[Adaptation]:
+    """Which of u and the u_k count. The others cancel, as where the weights add up to 1.
+
+    A `guided` sampler, one whose cfg is not 1, also needs those of `adapted_negative`.
+    """
+    adaptations = {PLAIN, *(term.adaptation for term in terms)}
+    if any(term.perpendicular for term in terms):
+        return adaptations
+    weights = {each: _weights(terms, each, latents) for each in adaptations}
+    shares = {each: _share(own) for each, own in weights.items() if each != PLAIN}
+    shares[PLAIN] = fitted_mask(None, latents) - sum(shares.values())
+    return {
+        each
+        for each, share in shares.items()
+        if (share - weights[each].sum(0)).abs().max() > ROUNDING
+        or (guided and share.abs().max() > ROUNDING)
+    }
+
+
+def _weights(terms: Sequence[Term], adaptation: Adaptation, latents: Tensor) -> Tensor:
+    """Of each term with that adaptation at each place, [K, B, 1, ...]."""
+    alike = (term for term in terms if term.adaptation == adaptation)
+    weights = [term.weight * fitted_mask(term.mask, latents) for term in alike]
+    return torch.stack(weights or [0 * fitted_mask(None, latents)])
+
+
+def _share(weights: Tensor) -> Tensor:
+    """Their sum up to 1. Negative terms count only as far as that is not reached."""
+    towards, away = weights.relu().sum(0).clamp(max=1), (-weights).relu().sum(0).clamp(max=1)
+    return towards - (1 - towards) * away
+
+
 def compose(base: Tensor, terms: Sequence[Term], differences: Sequence[Tensor]) -> Tensor:
-    """The composed prediction, from u and each term's c_k - u. Every tensor is [B, C, H, W]."""
+    """The composed prediction, from u and each term's c_k - u. Every tensor is [B, C, ...]."""
     guidance, others = torch.zeros_like(base), []
     for term, difference in zip(terms, differences, strict=True):
         mask = 1.0 if term.mask is None else fitted_mask(term.mask, base)
@@ -81,8 +111,9 @@ def compose(base: Tensor, terms: Sequence[Term], differences: Sequence[Tensor]) 
 
 def orthogonal(vector: Tensor, normal: Tensor, mask: Tensor | float) -> Tensor:
     """The part of each `vector` under the mask that is orthogonal to its `normal` (Perp-Neg)."""
-    overlap = (mask * vector * normal).sum((1, 2, 3), keepdim=True)
-    length = (mask * normal * normal).sum((1, 2, 3), keepdim=True)
+    within = tuple(range(1, vector.ndim))
+    overlap = (mask * vector * normal).sum(within, keepdim=True)
+    length = (mask * normal * normal).sum(within, keepdim=True)
     return mask * (vector - torch.where(length > 0, overlap / length, 0) * normal)
 
 

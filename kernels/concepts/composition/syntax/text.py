@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import reduce
 from typing import NoReturn
 
 from ....diffusion.backend import Prompt, Vectors
@@ -53,19 +54,21 @@ class PromptText:
     def prompt(self, start: int, end: int) -> Prompt:
         """That stretch as runs of text and vectors, without the space around it, then its LoRAs."""
         runs: list[str | Vectors] = []
-        text, loras = "", []
+        pieces, loras = [""], []  # the run so far, cut before and after each trigger
         for part in self.parts[start:end]:
             if isinstance(part, str):
-                text += part
+                pieces[-1] += part
                 continue
             for piece in part.phrase:
                 if isinstance(piece, Lora):
                     loras.append(piece)
                 elif isinstance(piece, str):
-                    text += _as_words(piece)
+                    pieces += [_as_words(piece), ""]
                 else:
+                    text = reduce(_joined, pieces)
                     runs += [text if runs else text.lstrip(), piece]
-                    text = ""
+                    pieces = [""]
+        text = reduce(_joined, pieces)
         runs.append(text.rstrip() if runs else text.strip())
         return [*(run for run in runs if run != ""), *loras]
 
@@ -79,9 +82,15 @@ class PromptText:
 
 
 def _as_words(trigger: str) -> str:
-    """Apart from its neighbours, and with nothing in it that the host's tokenizer acts on."""
-    escaped = re.sub(r"\\?([()])", r"\\\1", trigger).replace("embedding:", "embedding :")
-    return f" {escaped} "
+    """With nothing in it that the host's tokenizer acts on."""
+    return re.sub(r"\\?([()])", r"\\\1", trigger).replace("embedding:", "embedding :")
+
+
+def _joined(left: str, right: str) -> str:
+    """Two words get a space between them and nothing else does, as language models read each."""
+    if left.endswith(" "):
+        return left + right.lstrip(" ")
+    return f"{left} {right}" if left[-1:].isalnum() and right[:1].isalnum() else left + right
 
 
 def outline_of(text: str) -> str:
