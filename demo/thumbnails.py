@@ -33,6 +33,7 @@ SHOWN = {
     "discover_styles": "4",
     "subjects_and_looks": "4",
     "scene_parts": "8",
+    "inpaint_concept": "10",
     "sort_pictures": "5",
     "name_concepts": "5",
     "evaluate_concepts": "13",
@@ -55,9 +56,11 @@ OWN_CHANGES: dict[tuple[str, str], dict[str, Any]] = {
     ("subjects_and_looks", "3"): {"num_concepts": 10, "looks": 5},
     ("scene_parts", "2"): {"folder": "scenes"},
     ("save_training_set", "1"): {"folder": THINGS, "ignore_colour": False},
+    ("sort_by_groups", "1"): {"num_groups": 5},
     ("compose_regions", "4"): {"batch_size": 2},
     ("inpaint_concept", "8"): {"image": "two.png"},
     ("evaluate_concepts", "1"): {"folder": THINGS},
+    ("evaluate_concepts", "12"): {"class_names": ""},
 }
 
 
@@ -119,8 +122,6 @@ def content_of(server: Server, name: str) -> Image.Image:
         write_pair(server.data)
     shown = SHOWN.get(name) or next(k for k in graph if graph[k]["class_type"] == "SaveImage")
     outputs = server.run(graph)
-    if name == "inpaint_concept":  # where it was found, above the result
-        return pictures(server, [*outputs["10"]["images"], *outputs[shown]["images"]])
     if "images" in outputs[shown]:
         return pictures(server, outputs[shown]["images"])
     return saved_set(server, outputs[shown]["name"][0])

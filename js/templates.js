@@ -3,6 +3,9 @@
 
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
+import { element } from "./dom.js";
+
+const numbered = (title, place) => `${String(place + 1).padStart(2, "0")}. ${title}`;
 
 export function describeTemplates() {
   const list = api.getWorkflowTemplates;
@@ -28,9 +31,21 @@ async function arrange(packs) {
       const place = names.indexOf(entry.name);
       if (place < 0) continue;
       const [, title, description] = examples[place];
-      entry.title = `${String(place + 1).padStart(2, "0")}. ${title}`;
+      entry.title = numbered(title, place);
       entry.description = description;
     }
   };
   store.$subscribe(describe, { detached: true, flush: "sync" });
+  document.head.append(element("style", {}, examples.map(descriptionRule).join("\n")));
+}
+
+/** Newer hosts leave the description off a card. */
+function descriptionRule([name, title, description], place) {
+  const card = `[data-testid="template-workflow-${name}"]:not(:has(p))`;
+  const heading = `h3[title=${JSON.stringify(numbered(title, place))}]`;
+  return `${card} :has(> ${heading})::after {
+    content: ${JSON.stringify(description)};
+    font-size: 0.8rem;
+    opacity: 0.7;
+  }`;
 }

@@ -22,6 +22,9 @@ LOADED_NODES = """() => app.graph.nodes.map((node) => ({
     isOutput: Boolean(node.constructor.nodeData?.output_node),
     box: [...node.pos, ...node.size].map(Number),
 }))"""
+SHOWN_TEXTS = """(cards) => cards.map((card) =>
+    card.innerText + getComputedStyle(card.querySelector("h3").parentElement, "::after").content
+)"""
 
 
 def overlap(first, second):
@@ -39,7 +42,8 @@ def test_the_template_browser_lists_the_examples_in_order_and_opens_the_starter(
     cards = page.get_by_test_id(re.compile("^template-workflow-"))
     titles = [f"{place:02}. {title}" for place, (_, title, _) in enumerate(LISTED, 1)]
     expect(cards.locator("h3")).to_have_text(titles)
-    expect(cards).to_contain_text([description for _, _, description in LISTED])
+    for shown, (_, _, description) in zip(cards.evaluate_all(SHOWN_TEXTS), LISTED, strict=True):
+        assert shown.count(description) == 1
     card = cards.first
     card.scroll_into_view_if_needed()
     expect(card.locator("img").first).to_have_js_property("naturalWidth", 400)
