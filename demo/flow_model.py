@@ -24,7 +24,7 @@ TEXT = {
     "num_attention_heads": 1,
     "num_key_value_heads": 1,
 }
-TRANSFORMER = {
+TRANSFORMER: dict[str, Any] = {
     "image_model": "lumina2",
     "z_image_modulation": True,
     "patch_size": 2,

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from .. import model as stable_diffusion
 from ..families import randomise
-from ..flow_model import TOKEN_TABLE, WEIGHTS, blank_checkpoint, networks, token_table
+from ..flow_model import TOKEN_TABLE, TRANSFORMER, WEIGHTS, blank_checkpoint, networks, token_table
 from ..garments import GARMENTS, TINTS
 from ..model import Checkpoint
 from .autoencoder import adopt_latent_format, train_autoencoder
@@ -95,15 +95,16 @@ def encode_captions(checkpoint: Checkpoint) -> list[list[Caption]]:
     strangers = words + [rng.choice(words) + rng.choice(words) for _ in range(len(words) // 4)]
     labels = rng.choices(LABELS, k=CAPTIONS)
     tokens = tokenizer([template.format(caption(*label, strangers, rng)) for label in labels])
-    by_length, found = defaultdict(list), defaultdict(list)
+    multiple, by_length = TRANSFORMER["pad_tokens_multiple"], defaultdict(list)
     for label, ids in zip(labels, tokens.input_ids, strict=True):
         by_length[len(ids)].append((label, ids))
+    found: dict[int, list[Caption]] = defaultdict(list)
     for length, alike in by_length.items():
         embeds = modules.get_parameter(TOKEN_TABLE)[torch.tensor([ids for _, ids in alike])]
         states = modules["text"](
             None, embeds=embeds, intermediate_output=-2, final_layer_norm_intermediate=False
         )[1]
-        padded = F.pad(states, [0, 0, 0, -length % modules["transformer"].pad_tokens_multiple])
+        padded = F.pad(states, [0, 0, 0, -length % multiple])
         found[padded.shape[1]] += map(Caption, [label for label, _ in alike], padded)
     return list(found.values())
 
