@@ -7,12 +7,13 @@ from typing import get_args
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from ..backends.comfy.diffusion import ComfyBackend
+from ..backends.comfy.choosing import backend_for
 from ..backends.comfy.managed import Managed
 from ..backends.resident import Resident
 from ..demo.examples import settings_in
 from ..demo.garments import GARMENTS, unseen_set
-from ..demo.model import Checkpoint, load_checkpoint
+from ..demo.checkpoints import LOADERS
+from ..demo.model import Checkpoint
 from ..demo.scenes import Scenes, overlaps, scenes, side_by_side, verdicts
 from ..kernels.concepts.analysis.maps import Method
 from ..kernels.concepts.concept import ConceptSet
@@ -33,7 +34,7 @@ def discovered(demo: Checkpoint) -> ConceptSet:
     """Concepts from five unlabelled pictures of each garment, put in the order of `NAMES`."""
     known = unseen_set(NAMES, 5, seed=10)
     settings = Settings(num_concepts=len(NAMES), samples=0, ignore_colour=True)
-    backend, features = ComfyBackend(*demo), Resident(load_extractor())
+    backend, features = backend_for(*demo), Resident(load_extractor())
     concepts = discover(backend, list(known.pictures), settings, lambda: features).concepts
     members = torch.stack([known.garments == GARMENTS.index(name) for name in NAMES]).float()
     return subset(concepts, linear_sum_assignment(members @ concepts.weights, True)[1].tolist())
@@ -61,7 +62,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=20, help="pictures of each kind")
     parser.add_argument("--methods", nargs="+", choices=get_args(Method), default=get_args(Method))
-    options, demo = parser.parse_args(), load_checkpoint()
+    parser.add_argument("--model", choices=LOADERS, default="sd")
+    options = parser.parse_args()
+    demo = LOADERS[options.model]()
     concepts, count = discovered(demo), options.count
     kinds = {
         "A sneaker beside a pullover": side_by_side(NAMES[:2], count, seed=11),

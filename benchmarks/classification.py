@@ -15,11 +15,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
-from ..backends.comfy.diffusion import ComfyBackend
+from ..backends.comfy.choosing import backend_for
 from ..backends.resident import Resident
 from ..demo.garments import GARMENTS, RESOLUTION, Garments, unseen_set
 from ..demo.judge import matched_accuracy
-from ..demo.model import Checkpoint, load_checkpoint
+from ..demo.checkpoints import LOADERS
+from ..demo.model import Checkpoint
 from ..demo.scenes import word_concepts
 from ..formats.library import load_concepts
 from ..kernels.concepts.as_trained import prompts_for
@@ -50,7 +51,7 @@ class Trial:
     """Five garments: five known pictures of each, and twenty more of each to label."""
 
     def __init__(self, demo: Checkpoint, dino: Resident, number: int) -> None:
-        self.demo, self.backend, self.dino, self.number = demo, ComfyBackend(*demo), dino, number
+        self.demo, self.backend, self.dino, self.number = demo, backend_for(*demo), dino, number
         self.garments, known = class_set(number), garment_set(number)
         self.unseen, self.truth = others_like(known, self.garments, number)
         self.pictures = torch.cat([known.pictures, self.unseen])
@@ -113,7 +114,7 @@ def at_one_end(trial: Trial) -> Figures:
     pictures, truth = list(F.pad(trial.unseen[::2], (2 * RESOLUTION, 0))), trial.truth[::2]
     figures = {}
     for resolution in (RESOLUTION, FULL_HEIGHT):
-        backend = ComfyBackend(*trial.demo, resolution)
+        backend = backend_for(*trial.demo, resolution)
         weights = classify(backend, trial.concepts, pictures, ClassifierSettings()).report[
             "weights"
         ]
@@ -210,11 +211,12 @@ def main() -> None:
         "--sets", type=int, nargs="+", default=HELD_OUT[:2], help="Tune on 4 to 999."
     )
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
+    parser.add_argument("--model", choices=LOADERS, default="sd")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--words", action="store_true", help="The model's own, as the concepts.")
     source.add_argument("--saved", type=Path, nargs="+", default=[], help="Each set's concepts.")
     options = parser.parse_args()
-    demo, dino, table = load_checkpoint(), Resident(load_extractor()), defaultdict(list)
+    demo, dino, table = LOADERS[options.model](), Resident(load_extractor()), defaultdict(list)
     for number, saved in zip_longest(options.sets, options.saved):
         trial = Trial(demo, dino, number)
         if not options.words:

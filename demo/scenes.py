@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..backends.comfy.diffusion import ComfyBackend
+from ..backends.comfy.choosing import backend_for
 from ..kernels.concepts.concept import Concept, ConceptSet
 from .garments import GARMENTS, unseen_set
 from .model import RESOLUTION, Checkpoint
@@ -22,9 +22,9 @@ class Scenes(NamedTuple):
 
 
 def word_concepts(checkpoint: Checkpoint, *words: str) -> ConceptSet:
-    """Concepts that hold the vectors of the model's own words, and are named after them."""
-    backend = ComfyBackend(*checkpoint)
-    concepts = (Concept(word, backend.word_vectors(word)) for word in words)
+    """Concepts that stand for the model's own words, and are named after them."""
+    backend = backend_for(*checkpoint)
+    concepts = (Concept(word, backend.word_vectors(word), trigger=word) for word in words)
     return ConceptSet.without_pictures(backend.family, *concepts)
 
 
