@@ -22,7 +22,7 @@ from .layouts import LAYOUTS, Layout
 
 AUTOENCODER_STEPS, AUTOENCODER_BATCH = 700, 12
 PICTURES, CAPTIONS = 36_000, 20_000  # encoded once, before the transformer's training
-STEPS, RATE = 5500, 5e-3
+STEPS, RATE = 3200, 5e-3
 # A step takes a few batches, each of one layout and of captions that pad to one length.
 BATCHES, BATCH_CAPTIONS, PICTURES_TO_A_CAPTION = 2, 14, 4
 SHIFT = 2.0  # of the uniform times, towards noise
