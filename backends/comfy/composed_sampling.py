@@ -5,20 +5,19 @@ that one call, and the composed result goes back in the positive's place. Guidan
 patches it then run as for any prompt. Where terms have LoRAs or areas, so is the negative composed.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
 from typing import Any, cast
-from uuid import uuid5
 
 import torch
 from comfy.model_sampling import CONST
 from comfy.patcher_extension import WrapperExecutor, WrappersMP, add_wrapper
-from comfy.samplers import CFGGuider, add_area_dims, get_area_and_mult
+from comfy.samplers import CFGGuider
 from torch import Tensor
 
-from ...kernels.concepts.composition.regions import Area, sides_of
+from ...kernels.concepts.composition.regions import Area
 from ...kernels.concepts.composition.terms import (
     ALL_STEPS,
     PLAIN,
@@ -29,6 +28,7 @@ from ...kernels.concepts.composition.terms import (
     needed_negatives,
 )
 from ...kernels.errors import UserError
+from .composed_areas import LIMITS, coverage_of, cropped_to
 from .composed_loras import LORAS, Inseparable, PromptLoras, RowLoras, loras_of, without_loras
 from .hook_carrier import CARRIER, Entry, without_carriers
 
@@ -38,7 +38,6 @@ Conds = list[list[Entry] | None]
 TERM, BASE, NEGATIVE = "concept_term", "concept_base", "concept_negative"
 ON_EMPTY = "concept_on_empty"  # of a base without text: whom to tell if the picture rests on it
 NEGATIVE_LABEL = 1  # in the host's `cond_or_uncond`
-LIMITS = {"area", "mask", "timestep_start", "timestep_end"}  # keys that the host's nodes set
 EMPTY_NEGATIVE = (
     "At cfg 1 these terms were measured from an empty negative, which Turbo and other distilled "
     "models may make no sense of. Write a neutral prompt such as 'a photo' in `negative`, or let "
@@ -232,7 +231,7 @@ class _Step:
 
     def _plan_part(self, part: list[Entry], label: int) -> _Planned | None:
         base = [entry for entry in part if TERM not in entry]
-        if (coverage := _coverage(base, self._x, self._sigma)) is None:
+        if (coverage := coverage_of(base, self._x, self._sigma)) is None:
             return None
         fills_gaps = "default" in base[0]
         if BASE not in base[0]:
@@ -244,7 +243,9 @@ class _Step:
         for term, group in groupby(part, lambda entry: entry.get(TERM)):
             if term is not None and _is_due(term, model, self._sigma):
                 entries, own = list(group), term.adaptation
-                planned.terms[term] = self.batch.add_part(self._cropped(entries, own.area), label)
+                planned.terms[term] = self.batch.add_part(
+                    cropped_to(own.area, entries, self._x), label
+                )
                 if any(own) and own not in planned.adapted:
                     planned.adapted[own] = self._base_slot(base, loras_of(entries[0]), own.area)
         shape = torch.empty(len(self._x), 1, *self._x.shape[2:])  # on the CPU, which need not wait
@@ -259,33 +260,14 @@ class _Step:
     ) -> int:
         """The sampler's negative, adapted so. If it has none, the composition's `own`."""
         if not self._negative:
-            slot = self.batch.add_part(self._cropped(own, area), NEGATIVE_LABEL, added)
+            slot = self.batch.add_part(cropped_to(area, own, self._x), NEGATIVE_LABEL, added)
         elif (added, area) in self._negative_slots:
             slot = self._negative_slots[added, area]
         else:
-            slot = self.batch.add(self._cropped(self._negative, area), NEGATIVE_LABEL, added)
+            slot = self.batch.add(cropped_to(area, self._negative, self._x), NEGATIVE_LABEL, added)
             self._negative_slots[added, area] = slot
         self._negatives.add(slot)
         return slot
-
-    def _cropped(self, entries: list[Entry], area: Area | None) -> list[Entry]:
-        """Within any area that the host's nodes gave them."""
-        if area is None:
-            return entries
-        rows, columns = (range(*span) for span in area.edges(*sides_of(self._x)))
-        cropped = []
-        for entry in entries:
-            if entry.get("control"):
-                raise UserError(
-                    "ComfyUI would squeeze the ControlNet's whole picture into each AREA. "
-                    "Write MASK for AREA in the Concept AND Composer."
-                )
-            *frames, own_rows, own_columns = _spans(entry.get("area"), self._x)
-            spans = [*frames, _shared(rows, own_rows), _shared(columns, own_columns)]
-            if all(spans):
-                within = *map(len, spans), *(span.start for span in spans)
-                cropped.append(entry | {"area": within, "uuid": uuid5(entry["uuid"], repr(area))})
-        return cropped
 
 
 def _predict(
@@ -310,30 +292,6 @@ def _is_due(term: Term, model: Any, sigma: Tensor) -> bool:
         return True
     start, end = map(model.model_sampling.percent_to_sigma, term.steps)
     return end < float(sigma[0]) <= start
-
-
-def _coverage(entries: list[Entry], x: Tensor, sigma: Tensor) -> Tensor | None:
-    """How strongly the host would weigh these entries at each place. None outside their steps."""
-    if len(entries) == 1 and LIMITS.isdisjoint(entries[0]):
-        return torch.full_like(x, entries[0].get("strength", 1.0))
-    placed = (get_area_and_mult(without_loras(entry), x, sigma) for entry in entries)
-    found = [each for each in placed if each is not None]
-    coverage = torch.zeros_like(x)
-    for each in found:
-        window = (slice(span.start, span.stop) for span in _spans(each.area, x))
-        coverage[(..., *window)] += each.mult
-    return coverage if found else None
-
-
-def _spans(area: Sequence[int] | None, x: Tensor) -> list[range]:
-    """Along each axis after the channels. The host's area is their lengths, then their starts."""
-    sizes, area = x.shape[2:], add_area_dims(list(area or ()), x.ndim - 2)
-    axes = zip(sizes, area, area[len(area) // 2 :], strict=False)
-    return [range(size)[start : start + length] for size, length, start in axes]
-
-
-def _shared(one: range, other: range) -> range:
-    return range(max(one.start, other.start), min(one.stop, other.stop))
 
 
 def _blend(parts: list[_Planned], values: list[Tensor], elsewhere: Tensor | float) -> Tensor:

@@ -19,14 +19,18 @@ def lora_concepts(checkpoint, family="SD1", size=0.2):
     )
 
 
+def file_of(concept, down="lora_down", up="lora_up"):
+    file = {}
+    for name, own in concept.lora.layers.items():
+        file[f"{name}.{down}.weight"] = own.down
+        file[f"{name}.{up}.weight"] = own.up.view(*own.up.shape, *[1] * (own.down.ndim - 2))
+    return file
+
+
 def stock_loaded(checkpoint, *concepts):
     model, clip, _ = checkpoint
     for concept in concepts:
-        file = {}
-        for name, (down, up) in concept.lora.layers.items():
-            file[f"{name}.lora_down.weight"] = down
-            file[f"{name}.lora_up.weight"] = up.view(*up.shape, *[1] * (down.ndim - 2))
-        model, clip = comfy.sd.load_lora_for_models(model, clip, file, 1.0, 1.0)
+        model, clip = comfy.sd.load_lora_for_models(model, clip, file_of(concept), 1.0, 1.0)
     return checkpoint._replace(model=model, clip=clip)
 
 

@@ -24,11 +24,14 @@ from and_reference import (
 )
 from comfy_api.torch_helpers import set_torch_compile_wrapper
 from comfy_extras import nodes_custom_sampler as custom
-from lora_concepts import lora_concepts, patched_unet, stock_loaded
+from lora_concepts import file_of, lora_concepts, patched_unet, stock_loaded
 from patches import node, patched
+from safetensors.torch import save_file
 
 from concept_discovery.demo.stock import encode_text
+from concept_discovery.formats.library import load_concepts
 from concept_discovery.kernels.concepts.concept import ConceptSet
+from concept_discovery.kernels.concepts.editing import merge
 from concept_discovery.kernels.errors import UserError
 
 REGIONS = "<a> MASK(0 0.5) AND <b> MASK(0.5 1) AND fog :0.5"
@@ -95,6 +98,15 @@ def test_each_region_has_its_own_lora_and_no_other(sd1, concepts, stock, cfg, ba
         latents = ksampler(sd1.model, *composed(sd1, REGIONS, concepts=concepts), cfg, batch)
     assert sizes == [passes * batch] * STEPS
     assert distance(latents, by_hand(sd1, side_by_side(stock, cfg), batch)) < 1e-4
+
+
+def test_other_peoples_files_compose_by_region(sd1, concepts, stock, tmp_path):
+    a, b = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
+    save_file(file_of(concepts.concepts[0]), a)
+    save_file(file_of(concepts.concepts[1], "lora_A", "lora_B"), b)
+    loaded = merge(load_concepts(a, "boot"), load_concepts(b, "red bag"))
+    latents = ksampler(sd1.model, *composed(sd1, REGIONS, concepts=loaded))
+    assert distance(latents, by_hand(sd1, side_by_side(stock))) < 1e-4
 
 
 @pytest.mark.parametrize("guider", ["cfg", "basic"])
