@@ -23,12 +23,13 @@ def generate(
     seed: int = 0,
     steps: int = 12,
     cfg: float = 4.0,
+    width: int = RESOLUTION,
 ) -> torch.Tensor:
-    """Pictures [count, 3, 64, 64] from KSampler. The prompts are text or conditioning."""
+    """Pictures [count, 3, 64, width] from KSampler. The prompts are text or conditioning."""
     prompts = [
         encode_text(checkpoint, p) if isinstance(p, str) else p for p in (positive, negative)
     ]
-    (empty,) = nodes.EmptyLatentImage().generate(RESOLUTION, RESOLUTION, count)
+    (empty,) = nodes.EmptyLatentImage().generate(width, RESOLUTION, count)
     (latent,) = nodes.KSampler().sample(
         checkpoint.model, seed, steps, cfg, "euler", "normal", *prompts, empty
     )

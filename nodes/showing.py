@@ -146,7 +146,8 @@ def _key(job: JobGraph, node: str, with_files: bool = False) -> str:
 
 def _show(content: Shown, **news: object) -> None:
     if running := running_node():
-        _show_on(*running, content, **news)
+        job, node = running
+        _show_on(job, node, content, **news)
 
 
 def _show_on(job: JobGraph, node: str, content: Shown, **news: object) -> None:

@@ -43,8 +43,10 @@ def coverage_of(entries: list[Entry], x: Tensor, sigma: Tensor) -> Tensor | None
     found = [each for each in placed if each is not None]
     coverage = torch.zeros_like(x)
     for each in found:
-        window = (slice(span.start, span.stop) for span in _spans(each.area, x))
-        coverage[(..., *window)] += each.mult
+        window = coverage
+        for axis, span in enumerate(_spans(each.area, x), 2):
+            window = window.narrow(axis, span.start, len(span))
+        window += each.mult
     return coverage if found else None
 
 
