@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import torch
 
-from ..backends.comfy.diffusion import ComfyBackend
+from ..backends.comfy.choosing import backend_for
 from ..backends.resident import Resident
+from ..demo.checkpoints import LOADERS
 from ..demo.garments import Split
 from ..demo.host import PACK
 from ..demo.judge import matched_accuracy
-from ..demo.model import load_checkpoint
 from ..formats.feature_folder import FeatureFolder
 from ..kernels.concepts.discovery.discover import discover
 from ..kernels.concepts.discovery.settings import Settings
@@ -50,8 +50,8 @@ def features() -> Resident:
     return Resident(load_extractor())
 
 
-def run(name: str, seed: int, split: Split, stored: StoredRuns) -> Row:
-    case, checkpoint = CASES[name], load_checkpoint()
+def run(name: str, seed: int, split: Split, stored: StoredRuns, model: str = "sd") -> Row:
+    case, checkpoint = CASES[name], LOADERS[model]()
     if case.rescaled:
         checkpoint = rescaled(checkpoint, seed)
     chosen = subjects(seed, split, one_class=case.one_class)
@@ -59,7 +59,7 @@ def run(name: str, seed: int, split: Split, stored: StoredRuns) -> Row:
     pictures = InMemory(list(views), captions=captions if case.captions else None)
     settings, store = Settings(learn="lora"), FeatureFolder(stored.folder.parent / "features")
     found = discover(
-        ComfyBackend(*checkpoint),
+        backend_for(*checkpoint),
         None,
         settings,
         groups=find_groups(pictures, features(), settings.grouping(), store),
@@ -80,16 +80,21 @@ def run(name: str, seed: int, split: Split, stored: StoredRuns) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=CASES)
+    parser.add_argument("--model", choices=LOADERS, default="sd")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--split", choices=["t10k", "train"], default="t10k", help="Tune on train.")
     parser.add_argument("--results", type=Path, default=PACK / ".host" / "likeness-benchmark")
     options = parser.parse_args()
-    stored = StoredRuns(options.results, code_version())
+    unet = options.model == "sd"
+    possible = [name for name, case in CASES.items() if unet or not case.rescaled]
+    if not set(cases := options.cases or possible) <= set(possible):
+        parser.error("Only the sd model can be rescaled.")
+    stored = StoredRuns(options.results / ("" if unet else options.model), code_version())
     table = ["| Case | Seed | Rightly grouped | Own | Own, in the prompted tint | Steps |"]
     table.append("|---|---:|---:|---:|---:|---:|")
-    for seed, name in product(options.seeds, options.cases):
-        work = partial(run, name, seed, options.split, stored)
+    for seed, name in product(options.seeds, cases):
+        work = partial(run, name, seed, options.split, stored, options.model)
         row = stored.row(f"{name}-{options.split}-{seed}", work)
         print(json.dumps({"case": name, "seed": seed, **row}), flush=True)
         shares = " | ".join(f"{row[key]:.0%}" for key in ("placed", "own", "tinted"))
