@@ -45,7 +45,8 @@ class LiveTensors(TorchDispatchMode):
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        result = func(*args, **kwargs)
+        with torch._C.DisableTorchFunctionSubclass():  # or a GGUF weight's class would spread
+            result = func(*args, **kwargs)
         for storage in _storages(result) - _storages((args, kwargs)):
             self._add(storage.nbytes())
             weakref.finalize(storage, self._add, -storage.nbytes())

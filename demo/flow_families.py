@@ -254,19 +254,25 @@ def unfilled_flow_model(
     )
 
 
-def unfilled_flow_clip(family: str, size: Literal["tiny", "real"] = "tiny") -> comfy.sd.CLIP:
+def unfilled_flow_clip(
+    family: str, size: Literal["tiny", "wide", "real"] = "tiny"
+) -> comfy.sd.CLIP:
+    """`wide` is tiny in all but its width, so that a denoiser of real size reads it."""
     build = BUILDS[family]
     module, tokenizer, encoder = build.text
     options: dict[str, Any] = {"dtype": torch.float32 if size == "tiny" else torch.bfloat16}
-    if size == "tiny":
-        llms = {name: TINY_LLM | {"num_hidden_layers": n} for name, n in build.text_layers.items()}
-        options |= {f"{name}_model_config": own for name, own in (llms or TINY_TEXT).items()}
+    llms = {name: TINY_LLM | {"num_hidden_layers": n} for name, n in build.text_layers.items()}
+    for name, own in (llms or TINY_TEXT).items() if size != "real" else ():
+        kept = {
+            k: v for k, v in own.items() if size == "tiny" or k not in ("hidden_size", "d_model")
+        }
+        options[f"{name}_model_config"] = kept
     target = ClipTarget(
         lambda **_: _tokenizer(module, tokenizer), getattr(_text_module(module), encoder)()
     )
     clip = comfy.sd.CLIP(target, model_options=options)
     for layer in list(clip.cond_stage_model.modules()):
-        if size == "tiny" and hasattr(layer, "visual"):  # it reads only pictures, and is large
+        if size != "real" and hasattr(layer, "visual"):  # it reads only pictures, and is large
             del layer.visual
     clip.patcher.size = 0  # has the host measure it again
     return clip

@@ -111,6 +111,8 @@ class HostedBackend(BaseBackend):
         return latents[:, :, None] if self.vae.latent_dim == 3 else latents
 
     def _weight_of(self, layer: nn.Module) -> Tensor:
+        if not hasattr(layer, "weight_function"):  # not one of the host's layers
+            return super()._weight_of(layer)
         return plain_weights(layer, torch.float32, self.device)[0]
 
     def _fingerprint(self, *settings: object) -> str:

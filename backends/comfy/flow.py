@@ -5,9 +5,11 @@ The host's `x = (1 - t) * latent + t * noise` is `1 - t` times our `latent + sig
 log loss the two have the same gradient.
 """
 
+import logging
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import comfy.latent_formats
@@ -17,7 +19,7 @@ from comfy.sd import CLIP, VAE
 from torch import Tensor, nn
 
 from ...kernels.concepts.prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
-from ...kernels.diffusion.backend import Conditioning, Prompt, Vectors
+from ...kernels.diffusion.backend import CheckedGradient, Conditioning, Prompt, Vectors
 from ...kernels.diffusion.buckets import places_of
 from ...kernels.diffusion.noise import REFERENCE
 from ...kernels.errors import UserError
@@ -105,13 +107,23 @@ class FlowBackend(HostedBackend):
         """The models mask no padding, so only prompts of one length share a pass."""
         time = sigma / (self._noise_scale + sigma)
         x = noisy * (self._noise_scale / (self._noise_scale + sigma)).view(-1, 1, 1, 1)
-        inputs, denoised = self._inputs(conditioning, x), torch.empty_like(noisy)
-        for rows in places_of(map(_layout, inputs)):
+        inputs, passes = self._inputs(conditioning, x), []
+        for rows in (alike := places_of(map(_layout, inputs))):
             first, *others = (inputs[row] for row in rows)
             joined = {key: own.concat([each[key] for each in others]) for key, own in first.items()}
             with self._loras.applying([conditioning.loras[row] for row in rows]):
-                denoised[rows] = self._denoise(x[rows], time[rows], joined)
+                passes.append(self._denoise(x[rows], time[rows], joined))
+        denoised = torch.cat(passes)[torch.tensor(list(chain(*alike))).argsort()]
         return (noisy - denoised) / sigma.view(-1, 1, 1, 1)
+
+    def check_gradient(self, seed: int = 0) -> CheckedGradient:
+        if self.sampling.cfg == 1 and not self.model.patches:
+            logging.warning(
+                "This %s is distilled, and training undoes that. Train on its base model, or load "
+                "its training adapter first. The LoRAs then work on this one.",
+                self.family,
+            )
+        return super().check_gradient(seed)
 
     def lora_targets(self) -> Mapping[str, tuple[int, ...]]:
         """The linear layers of the blocks that the picture's tokens pass through."""
@@ -188,9 +200,12 @@ def _check_supported(model: ModelPatcher) -> None:
     if latents.latent_dimensions == 3 and (not wans or VIDEO.search(type(config).__name__)):
         raise unsupported(model, ", for video")
     blank = torch.zeros(1, latents.latent_channels, *[1] * (latents.latent_dimensions - 2), 8, 8)
-    if (
-        model.model.concat_cond(noise=blank, latent_image=blank, device=blank.device) is not None
-        or config.unet_config.get("default_ref_method") in ("index_timestep_zero", "negative_index")
-        or EDITING_FILES.search(file_name(model))
+    if model.model.concat_cond(
+        noise=blank, latent_image=blank, device=blank.device
+    ) is not None or config.unet_config.get("default_ref_method") in (
+        "index_timestep_zero",
+        "negative_index",
     ):
         raise unsupported(model, " for inpainting or editing")
+    if EDITING_FILES.search(file_name(model)):  # their layers are those of the plain models
+        raise unsupported(model, " for editing, going by its file's name")

@@ -107,8 +107,11 @@ def alias(tensor: Tensor) -> Tensor:
     if hasattr(tensor, "__tensor_flatten__"):  # a packed weight, of which autograd sees only copies
         return tensor
     fresh = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
-    storage = tensor.untyped_storage()
-    return fresh.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    fresh.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.size(), tensor.stride())
+    if type(tensor) not in (Tensor, torch.nn.Parameter) and not tensor.is_floating_point():
+        # The class of such bytes, as GGUF's are, says how they are packed.
+        vars(fresh := fresh.as_subclass(type(tensor))).update(vars(tensor))
+    return fresh
 
 
 def out_of_place(layer: CLIPLayer, x: Tensor, *attention: Any, **named: Any) -> Tensor:

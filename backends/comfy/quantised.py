@@ -33,8 +33,11 @@ def plain_weights(
 ) -> tuple[Tensor, Tensor | None]:
     """Its weight and bias with their patches, however and wherever they are kept."""
     own_way = getattr(type(layer), "cast_bias_weight", comfy.ops.cast_bias_weight)  # as GGUF's has
-    weight, bias = own_way(layer, dtype=dtype, device=device, bias_dtype=dtype)
-    weight = unpacked(weight).to(dtype)
+    # Older hosts log a warning whenever a packed weight is asked for in another type.
+    packed = isinstance(layer.weight, QuantizedTensor) and not layer.weight_function
+    asked = layer.weight.dtype if packed else dtype
+    weight, bias = own_way(layer, dtype=asked, device=device, bias_dtype=dtype)
+    weight = unpacked(weight).to(device, dtype)
     for name in SCALES:
         if (scale := getattr(layer, name, None)) is not None:
             weight = weight * scale.to(weight)

@@ -106,6 +106,15 @@ def test_unfused_attention_is_counted_without_gradients_too(mode):
     assert usage.largest == 2 * 500 * 500 * 4 <= usage.peak / 2
 
 
+def test_counting_lets_a_tensor_shed_its_class_as_gguf_layers_have_it_do():
+    class Packed(torch.Tensor):
+        pass
+
+    packed, kinds = torch.ones(2).as_subclass(Packed), []
+    usage_of(lambda: kinds.append(type(torch.Tensor(packed))))
+    assert kinds == [torch.Tensor]
+
+
 def test_the_scores_inside_metals_attention_are_counted():
     x = torch.ones(1, 8, 4096, 40, dtype=torch.float16, device="meta")
     usage = usage_of(lambda: torch.ops.aten._scaled_dot_product_attention_math_for_mps(x, x, x))
@@ -154,10 +163,10 @@ def test_weights_that_are_cast_as_they_are_used_are_not_kept_a_second_time():
 
 def test_a_real_size_step_on_the_smallest_card_takes_what_was_planned():
     backend = counting.real_size("SD1")
-    with counting.on_card(backend, 4):
+    with counting.on_card(backend, 4, "fast", concepts=1) as planned:
         counted = counting.step_bytes(backend, "fast", concepts=1)
     assert backend.plan == Plan(1)
-    assert 0.8 < counted / counting.planned_bytes(backend) < 1
+    assert 0.8 < counted / planned < 1
 
 
 def test_on_metal_no_trial_makes_a_tensor_that_it_would_refuse():
