@@ -1,4 +1,4 @@
-"""Peak memory of a training step at real size in fp16, on the smallest cards that should take it.
+"""Peak memory of a training step at real size, on the smallest cards that should take it.
 
 On a GPU this is the allocator's peak. Without one it is a count of the live tensors, which
 leaves out the allocator's fragments and the libraries' workspaces.
@@ -6,64 +6,100 @@ leaves out the allocator's fragments and the libraries' workspaces.
 
 import argparse
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 from unittest.mock import patch
 
 import comfy.model_management
 import torch
 
-from ..backends.comfy.diffusion import ComfyBackend
-from ..backends.diffusers.diffusion import DiffusersBackend
+from ..backends import memory, planning
+from ..backends.base import BaseBackend
+from ..backends.comfy.choosing import backend_for
 from ..backends.live_tensors import usage_of
 from ..backends.memory import GIB, Plan
-from ..backends.stable_diffusion import StableDiffusion
 from ..backends.weights import weight_bytes
-from ..demo.families import random_checkpoint, unfilled_checkpoint
-from ..demo.to_diffusers import to_diffusers
-from ..kernels.diffusion.backend import Family
+from ..demo import flow_families
+from ..demo.families import random_checkpoint, randomise, unfilled_checkpoint
+from ..kernels.concepts.discovery.parameters import new_lora
+from ..kernels.concepts.prompts import SUBJECT_TEMPLATES, fill
+from ..kernels.diffusion.backend import LoraTraining
+from ..kernels.rng import generator_for
 from ._hollow import hollow
 from ._steps import random_trainer
 
 GPU = torch.cuda.is_available()
 OVERHEAD = 0.9  # GiB of a card, for the driver's context and the host's reserve
-RESOLUTIONS: dict[Family, int] = {"SD1": 512, "SD2": 768, "SDXL": 1024}
-# The card in GiB, the method and K.
-CASES: dict[Family, list[tuple[int, str, int]]] = {
-    "SD1": [(4, "fast", 5), (4, "fast", 256), (4, "paper", 5)],
-    "SD2": [(4, "fast", 5)],
-    "SDXL": [(10, "fast", 5), (8, "fast", 5), (10, "fast", 256)],
+RESOLUTIONS = {"SD1": 512, "SD2": 768, "SDXL": 1024}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "fast": {},
+    "paper": {"method": "paper"},
+    "lora": {"learn": "lora"},
 }
+# The card in GiB, one of the settings, and K.
+CASES = {
+    "SD1": [(4, "fast", 5), (4, "fast", 256), (4, "paper", 5), (4, "lora", 5), (4, "lora", 256)],
+    "SD2": [(4, "fast", 5)],
+    "SDXL": [
+        *[(10, "fast", 5), (8, "fast", 5), (10, "fast", 256)],
+        *[(10, "lora", 5), (8, "lora", 5), (10, "lora", 256), (8, "lora", 256)],
+    ],
+    "Z-Image": [(16, "lora", 256), (8, "lora", 256)],
+    "Z-Image in fp8": [(12, "lora", 256), (12, "lora", 1)],
+    "Krea 2 in fp8": [(24, "lora", 256)],
+}
+PROMPTS = [fill(template, "bag") for template in SUBJECT_TEMPLATES]  # those of `random_trainer`
 
 
-def real_size(family: Family, library: str = "comfy") -> StableDiffusion:
+@torch.inference_mode()
+def real_size(model: str, library: str = "comfy") -> BaseBackend:
+    """Stable Diffusion is in fp16. A flow model computes in bf16, with a stand-in text encoder."""
+    family, _, fp8 = model.partition(" in ")
+    if family not in RESOLUTIONS:
+        dtype = torch.float8_e4m3fn if fp8 else torch.bfloat16
+        denoiser = flow_families.unfilled_flow_model(
+            family, size="real", dtype=dtype, compute_dtype=torch.bfloat16
+        )
+        clip = flow_families.unfilled_flow_clip(family, "wide")
+        for network in (denoiser.model.diffusion_model, clip.cond_stage_model) if GPU else ():
+            randomise(network, seed=0)
+        (flow := backend_for(denoiser, clip, flow_families.tiny_vae(family))).remember(PROMPTS)
+        return flow
     build = random_checkpoint if GPU else unfilled_checkpoint
     checkpoint = build(family, size="real", dtype=torch.float16)
-    host = ComfyBackend(*checkpoint, RESOLUTIONS[family])
+    host = backend_for(*checkpoint, RESOLUTIONS[family])
     if library == "comfy":
         return host
-    return DiffusersBackend(to_diffusers(checkpoint, host.resolution), host.device)
+    from ..backends.diffusers.diffusion import DiffusersBackend
+    from ..demo.to_diffusers import to_diffusers
+
+    with torch.inference_mode(False):
+        return DiffusersBackend(to_diffusers(checkpoint, host.resolution), host.device)
 
 
 @contextmanager
-def on_card(backend: StableDiffusion, gigabytes: int) -> Iterator[None]:
-    """Loaded for training, with the plan that it would make on such a card."""
-    room, on_device = round((gigabytes - OVERHEAD) * GIB), backend._on_device
-
-    @contextmanager
-    def emptied(gradients: bool) -> Iterator[None]:
-        with on_device(gradients), hollow(backend.denoiser, backend.text_encoder):
-            yield
-
-    backend.plan = Plan(1)
-    with (
-        patch.object(backend, "available_memory", lambda: room),
-        patch.object(backend, "resident_bytes", partial(_weight_bytes, backend)),
-        patch.object(backend, "_on_device", on_device if GPU else emptied),
-        backend.loaded(gradients=True),
-    ):
-        yield
+def on_card(backend: BaseBackend, gigabytes: int, method: str, concepts: int) -> Iterator[int]:
+    """Loaded for training as it would be on such a card. It gives the bytes that it planned for."""
+    asked, make_room, training = [], backend.make_room if GPU else lambda _: None, None
+    changes = [
+        (backend, "available_memory", lambda: round((gigabytes - OVERHEAD) * GIB)),
+        (backend, "resident_bytes", partial(_weight_bytes, backend)),
+        (backend, "make_room", lambda size: (asked.append(size), make_room(size))),
+        *([] if GPU else _as_if_on_a_card(backend)),
+    ]
+    with ExitStack() as undo:
+        for change in changes:
+            undo.enter_context(patch.object(*change))
+        if method == "lora":
+            with backend.loaded_as(True, Plan(1, text_on_cpu=True)):
+                training = LoraTraining(
+                    [new_lora(backend, generator_for("lora"))] * concepts, False
+                )
+        backend.plan = Plan(1)
+        with backend.loaded(gradients=True, training=training):
+            yield asked[-1] + _staying_bytes(backend)
 
 
 def peak_bytes(work: Callable[[], object]) -> int:
@@ -76,26 +112,53 @@ def peak_bytes(work: Callable[[], object]) -> int:
     return usage_of(work).peak
 
 
-def planned_bytes(backend: StableDiffusion) -> int:
-    """What the backend's plan for training allows for, with the weights."""
-    return _weight_bytes(backend, backend.plan.text_on_cpu) + backend.planners[True].working_memory(
-        backend.plan
-    )
-
-
-def step_bytes(backend: StableDiffusion, method: str, concepts: int) -> int:
+def step_bytes(backend: BaseBackend, method: str, concepts: int) -> int:
     """With the weights. A step is cut short after its second micro-batch, as the rest are alike."""
-    plan = backend.plan
+    plan, visiting = backend.plan, None
+    if method == "lora":
+        backend.remember(PROMPTS)
+    if plan.loras_on_cpu:  # the card sees only those of a micro-batch, and not their optimisers
+        visiting = random_trainer(backend, min(concepts, plan.passes), **SETTINGS[method])
 
     def work() -> None:
-        trainer = random_trainer(backend, concepts, method=method)
+        trainer = visiting or random_trainer(backend, concepts, **SETTINGS[method])
+        for learner in () if visiting else trainer.learners:
+            if factors := learner.factors:  # whose optimiser makes its state at the first step
+                factors.value.grad = torch.ones_like(factors.value)
+                factors.step(ema_share=1)
         batch = trainer.draw(replace(trainer.recipe, batch_size=2))
         trainer.set_gradients(batch[torch.arange(len(batch))[: 2 * plan.passes]])
 
-    return peak_bytes(work) + _weight_bytes(backend, backend.plan.text_on_cpu)
+    return peak_bytes(work) + _staying_bytes(backend)
 
 
-def _weight_bytes(backend: StableDiffusion, text_on_cpu: bool) -> int:
+def _as_if_on_a_card(backend: BaseBackend) -> list[tuple[Any, str, Any]]:
+    """No arithmetic is done, system memory is ample, and a streamed weight is copied."""
+    on_device, cast_to = backend._on_device, comfy.model_management.cast_to
+
+    @contextmanager
+    def emptied(gradients: bool) -> Iterator[None]:
+        text = [backend.text_encoder] if backend.holds_text else []
+        with on_device(gradients), hollow(backend.denoiser, *text):
+            yield
+
+    def copied(*args: Any, **named: Any) -> torch.Tensor:
+        return cast_to(*args, **named | ({"copy": True} if backend.plan.streamed else {}))
+
+    return [
+        (backend, "_on_device", emptied),
+        (backend, "streams_in_training", backend.streams),
+        (comfy.model_management, "cast_to", copied),
+        (planning, "free_memory", lambda: torch.inf),
+        (memory, "FIRST_SIDE", backend.latent_shape[-1]),  # as a hollow trial cannot overfill
+    ]
+
+
+def _staying_bytes(backend: BaseBackend) -> int:
+    return _weight_bytes(backend, backend.plan.text_on_cpu) - backend.plan.streamed
+
+
+def _weight_bytes(backend: BaseBackend, text_on_cpu: bool) -> int:
     """On the card, also where the CPU stands in for it."""
     text = [] if text_on_cpu else [backend.text_encoder]
     return weight_bytes(backend.denoiser, *text)
@@ -104,17 +167,22 @@ def _weight_bytes(backend: StableDiffusion, text_on_cpu: bool) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--families", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--methods", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     parser.add_argument("--library", choices=["comfy", "diffusers"], default="comfy")
     options = parser.parse_args()
-    for family in options.families:
-        backend = real_size(family, options.library)
-        print(f"{family} at {backend.resolution} px", flush=True)
-        for card, method, concepts in CASES[family]:
-            with on_card(backend, card):
+    for model in options.families:
+        family = model.partition(" in ")[0]
+        if family not in RESOLUTIONS and not flow_families.in_host(family):
+            print(f"This ComfyUI has no {family}")
+            continue
+        backend = real_size(model, options.library)
+        print(f"{model} at {backend.resolution} px", flush=True)
+        for card, method, concepts in (case for case in CASES[model] if case[1] in options.methods):
+            with on_card(backend, card, method, concepts) as planned:
                 peak, plan = step_bytes(backend, method, concepts), backend.plan
             print(
                 f"  {card} GiB card, {method}, K = {concepts}: {peak / GIB:.2f} GiB, where "
-                f"{planned_bytes(backend) / GIB:.2f} was planned for {plan}",
+                f"{planned / GIB:.2f} was planned for {plan}",
                 flush=True,
             )
         comfy.model_management.unload_all_models()

@@ -36,9 +36,8 @@ def measurements(checkpoint: Checkpoint, resolution: int, rounds: int) -> Iterat
     backend = ComfyBackend(*checkpoint, resolution)
     for card, method, concepts in memory.CASES[backend.family]:
         if concepts == step_speed.CONCEPTS:
-            with memory.on_card(backend, card):
+            with memory.on_card(backend, card, method, concepts) as planned:
                 peak, plan = memory.step_bytes(backend, method, concepts), backend.plan
-                planned = memory.planned_bytes(backend)
             yield (
                 f"As on a {card} GiB card, {method}: {peak / 2**30:.2f} GiB, where "
                 f"{planned / 2**30:.2f} was planned for {plan}"
