@@ -70,7 +70,7 @@ class DiscoverConcepts(io.ComfyNode):
             "LoRA for each.",
             is_input_list=True,
             inputs=[
-                *checkpoint_inputs("SD1.x, SD2.x or SDXL, with any LoRAs applied."),
+                *checkpoint_inputs("SD1.x, SD2.x, SDXL or a flow model, with any LoRAs applied."),
                 io.Image.Input(
                     "images",
                     optional=True,

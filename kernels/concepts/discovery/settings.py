@@ -28,7 +28,8 @@ HELP = {
     "method": "fast groups the pictures by their features and trains each on one concept. "
     "paper is the published algorithm, at over twenty times the cost.",
     "learn": "An embedding is a new word for a kind of thing. A lora draws your own thing. both "
-    "trains the two together. auto is an embedding, or what the concepts to train further have.",
+    "trains the two together. auto is a lora on a flow model. Elsewhere it is an embedding, or "
+    "what the concepts to train further have.",
     "steps": "Training steps. With 0 each concept stops when it stops improving; with the paper "
     "method it is 3,000.",
     "resolution": "Pictures are trained on whole, at the area of a square of this side. 0 is the "
@@ -47,8 +48,8 @@ HELP = {
     "words": "Words to start from, in any order. Each goes to the concept that it fits best, and "
     "a single one goes to all.",
     "sample_steps": "Sampler steps for the sheet, the cards and the previews. 0 is the model's "
-    "own, usually 16. Turbo, Lightning, DMD2 and LCM models need about 4. It changes no training.",
-    "sample_cfg": "Guidance for the same pictures. 0 is the model's own, usually 5. Turbo, "
+    "own. Turbo, Lightning, DMD2 and LCM models need 4 to 8. It changes no training.",
+    "sample_cfg": "Guidance for the same pictures. 0 is the model's own. Turbo, "
     "Lightning, DMD2 and LCM models need 1, which is no guidance. It changes no training.",
 }
 
