@@ -86,6 +86,16 @@ class BaseBackend(ABC):
     @abstractmethod
     def word_vectors(self, word: str) -> Vectors: ...
 
+    @property
+    @abstractmethod
+    def widths(self) -> Mapping[str, int]: ...
+
+    @abstractmethod
+    def token_norms(self) -> Mapping[str, float]: ...
+
+    @abstractmethod
+    def remember(self, prompts: Sequence[Prompt]) -> None: ...
+
     @abstractmethod
     def fits(self, prompt: Prompt) -> bool: ...
 

@@ -5,14 +5,14 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..kernels.concepts.prompts import GENERIC_WORD, PLAIN_TEMPLATE, fill
-from ..kernels.diffusion.backend import Backend, CheckedGradient, Conditioning
+from ..kernels.diffusion.backend import CheckedGradient, Conditioning
 from ..kernels.diffusion.denoiser import NOT_FINITE, sigma_at
 from ..kernels.diffusion.gradient_check import Agreement, GradientCheck, Inputs, WrongGradient
 from ..kernels.errors import UserError
@@ -67,7 +67,7 @@ def agreement_of(backend: "BaseBackend", side: int, seed: int) -> CheckedGradien
     with torch.no_grad():
         prompt = backend.encode_prompts([fill(PLAIN_TEMPLATE, word or GENERIC_WORD)])
     inputs = {key: own for key, own in prompt.items() if own.is_floating_point()}
-    for sigma in sigma_at(cast(Backend, backend), torch.tensor(LEVELS)).split(1):
+    for sigma in sigma_at(backend, torch.tensor(LEVELS)).split(1):
         noisy = (
             torch.randn(1, backend.latent_shape[0], side, side, generator=generator)
             * (1 + sigma**2).sqrt()

@@ -10,9 +10,9 @@ from scipy.optimize import linear_sum_assignment
 from ..backends.comfy.choosing import backend_for
 from ..backends.comfy.managed import Managed
 from ..backends.resident import Resident
+from ..demo.checkpoints import LOADERS
 from ..demo.examples import settings_in
 from ..demo.garments import GARMENTS, unseen_set
-from ..demo.checkpoints import LOADERS
 from ..demo.model import Checkpoint
 from ..demo.scenes import Scenes, overlaps, scenes, side_by_side, verdicts
 from ..kernels.concepts.analysis.maps import Method

@@ -17,9 +17,9 @@ from torch import Tensor
 
 from ..backends.comfy.choosing import backend_for
 from ..backends.resident import Resident
+from ..demo.checkpoints import LOADERS
 from ..demo.garments import GARMENTS, RESOLUTION, Garments, unseen_set
 from ..demo.judge import matched_accuracy
-from ..demo.checkpoints import LOADERS
 from ..demo.model import Checkpoint
 from ..demo.scenes import word_concepts
 from ..formats.library import load_concepts

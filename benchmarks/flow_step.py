@@ -89,7 +89,8 @@ def step(resolution: int) -> None:
     with torch.inference_mode():
         (model,) = nodes.UNETLoader().load_unet(FILE, "default")
         (clip,) = nodes.CLIPLoader().load_clip(FILE, "lumina2")
-        backend = backend_for(model, clip, *nodes.VAELoader().load_vae(FILE), resolution)
+        (vae,) = nodes.VAELoader().load_vae(FILE)
+    backend = backend_for(model, clip, vae, resolution)
     count = sum(weight.numel() for weight in backend.denoiser.parameters())
     size = weight_bytes(backend.denoiser) / GIB
     print(f"{backend.family}: {count / 1e9:.2f} billion weights in {size:.1f} GiB", flush=True)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import comfy.model_management
 import torch
@@ -44,10 +44,10 @@ CASES = {
     "SD2": [(4, "fast", 5)],
     "SDXL": [
         *[(10, "fast", 5), (8, "fast", 5), (10, "fast", 256)],
-        *[(10, "lora", 5), (8, "lora", 5), (10, "lora", 256), (8, "lora", 256)],
+        *[(8, "lora", 256), (8, "lora", 5), (10, "lora", 256), (10, "lora", 5)],
     ],
     "Z-Image": [(16, "lora", 256), (8, "lora", 256)],
-    "Z-Image in fp8": [(12, "lora", 256), (12, "lora", 1)],
+    "Z-Image in fp8": [(12, "lora", 256)],
     "Krea 2 in fp8": [(24, "lora", 256)],
 }
 PROMPTS = [fill(template, "bag") for template in SUBJECT_TEMPLATES]  # those of `random_trainer`
@@ -82,11 +82,11 @@ def real_size(model: str, library: str = "comfy") -> BaseBackend:
 @contextmanager
 def on_card(backend: BaseBackend, gigabytes: int, method: str, concepts: int) -> Iterator[int]:
     """Loaded for training as it would be on such a card. It gives the bytes that it planned for."""
-    asked, make_room, training = [], backend.make_room if GPU else lambda _: None, None
+    make_room, training = Mock(wraps=backend.make_room if GPU else None), None
     changes = [
         (backend, "available_memory", lambda: round((gigabytes - OVERHEAD) * GIB)),
         (backend, "resident_bytes", partial(_weight_bytes, backend)),
-        (backend, "make_room", lambda size: (asked.append(size), make_room(size))),
+        (backend, "make_room", make_room),
         *([] if GPU else _as_if_on_a_card(backend)),
     ]
     with ExitStack() as undo:
@@ -99,7 +99,7 @@ def on_card(backend: BaseBackend, gigabytes: int, method: str, concepts: int) ->
                 )
         backend.plan = Plan(1)
         with backend.loaded(gradients=True, training=training):
-            yield asked[-1] + _staying_bytes(backend)
+            yield make_room.call_args.args[0] + _staying_bytes(backend)
 
 
 def peak_bytes(work: Callable[[], object]) -> int:

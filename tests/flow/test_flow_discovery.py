@@ -192,7 +192,7 @@ def test_samples_suit_the_model(kind, file, sampling, data):
 
 
 @pytest.mark.parametrize("shift", [1.0, 3.0, 7.0])
-def test_training_follows_the_models_own_shift(z_image, shift):
+def test_noise_levels_follow_the_models_own_shift(z_image, shift):
     model = node("model_advanced.ModelSamplingAuraFlow", z_image.model, shift)
     sigmas = sigma_at(backend_for(model, *z_image[1:]), TRAINING.at(torch.tensor([0, 0.5, 1])))
     shares = torch.tensor([0.15, 0.55, 0.95])
