@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 import torch
-from arranged import found, numbers_in, on_the_board
+from arranged import found, numbers_in, on_the_board, picture
 from hypothesis import given
 from hypothesis import strategies as st
 
 from concept_discovery.api import FeatureFolder, UserError, apply_edits
 from concept_discovery.kernels.concepts.concept import rivals_among
 from concept_discovery.kernels.grouping import Group
-from concept_discovery.kernels.grouping.edits import Found
+from concept_discovery.kernels.grouping.edits import Found, read_board
+from concept_discovery.kernels.pictures import InMemory
 
 FIRST = [0, 1, 2, 3], [4, 5, 6], [7, 8], [9, 10]
 TEXT = on_the_board(found(*FIRST), "<dog>: <c2> <c3>\n3.png\ndrop: <c4>")
@@ -81,6 +82,42 @@ def test_other_settings_regroup_all_but_the_corrected_pictures():
         "dog": CORRECTED["dog"],
         "c2": [2],
     }
+
+
+def test_another_extractor_regroups_as_another_setting_does():
+    text = on_the_board(replace(found([0, 1, 2], [3, 4]), extractor="pixels"), "<dog>: <c1>")
+    better = replace(found([0, 1], [2, 3, 4]), extractor="my  own")
+    assert numbers_in(apply_edits(better, text)) == {"dog": [0, 1], "c2": [2, 3, 4]}
+    text = on_the_board(better, "<cat>: <c2>", before=text)
+    same = replace(found([0], [1, 2, 3, 4]), extractor="my  own")
+    assert numbers_in(apply_edits(same, text)) == {"dog": [0, 1], "cat": [2, 3, 4]}
+
+
+def test_corrections_to_subjects_wait_while_looks_are_found_and_corrected():
+    looks = found([0, 1, 2, 4], [5, 6, 7, 8, 9, 10], strays=[3], find="looks")
+    looks = replace(looks, groups=tuple(replace(each, role="look") for each in looks.groups))
+    assert not read_board(Found.of(looks), TEXT).added
+    text = on_the_board(looks, "<warm>: group of 0.png", before=TEXT)
+    assert numbers_in(apply_edits(found(*FIRST), text)) == CORRECTED
+
+
+def test_deleting_the_dropped_one_of_two_equal_files_leaves_the_other_in_its_group():
+    def of(*groups, shown):
+        arranged = found(*groups)
+        pictures = InMemory(list(map(picture, shown)), arranged.pictures.names)
+        return replace(arranged, pictures=pictures)
+
+    both, one = of([0, 1], [2, 3], shown=[0, 2, 2, 3]), of([0], [2, 3], shown=[0, 2, 3])
+    text = on_the_board(both, "drop: 1.png")
+    for written in (text, on_the_board(one, "<c1>: 0.png", before=text)):
+        assert numbers_in(apply_edits(one, written)) == {"c1": [0], "c2": [2, 3]}
+
+
+def test_corrections_that_do_not_apply_are_mentioned(caplog):
+    apply_edits(found(*FIRST), TEXT)
+    assert not caplog.text
+    apply_edits(found([30, 31]), TEXT)
+    assert "are for other pictures" in caplog.text
 
 
 def test_the_users_folders_outrank_what_was_only_seen():

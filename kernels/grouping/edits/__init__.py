@@ -1,8 +1,8 @@
 """A user's corrections to groups, and the text that holds them. See docs/correcting-groups.md."""
 
-from .applying import apply_edits, read_board
+from .applying import ELSEWHERE, apply_edits, read_board
 from .board import Board, Pile
 from .found import Found
 from .text import State, parse
 
-__all__ = ["Board", "Found", "Pile", "State", "apply_edits", "parse", "read_board"]
+__all__ = ["ELSEWHERE", "Board", "Found", "Pile", "State", "apply_edits", "parse", "read_board"]

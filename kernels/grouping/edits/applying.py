@@ -1,5 +1,6 @@
 """From groups and the text of `edits` to corrected groups."""
 
+import logging
 from dataclasses import replace
 
 import torch
@@ -16,11 +17,18 @@ from .found import Found
 from .restoring import restore
 from .text import State, parse
 
+ELSEWHERE = "The board's corrections in `edits` are for other pictures, so they do not apply here."
+
 
 @torch.inference_mode(False)  # training takes the result
 def apply_edits(groups: Groups, text: str, store: FeatureStore = NO_STORE) -> Groups:
     """With the `store` that a board was shown from, its pictures are known at other sizes too."""
-    return _corrected(groups, read_board(Found.of(groups), text, store)) if text.strip() else groups
+    if not text.strip():
+        return groups
+    board = read_board(Found.of(groups), text, store)
+    if board.others and not board.restored:
+        logging.warning(ELSEWHERE)
+    return _corrected(groups, board)
 
 
 def read_board(found: Found, text: str, store: FeatureStore = NO_STORE) -> Board:

@@ -39,6 +39,7 @@ class Board:
         self.added: set[int] = set()  # the tiles that came after the last correction
         self.absent: list[Mark] = []  # of those that are left out
         self.others: list[Record] = []  # of other folders
+        self.restored = False  # from a record of these pictures
 
     def shown(self) -> dict[Pile, list[int]]:
         """The piles that hold tiles, with those. Subjects come first."""

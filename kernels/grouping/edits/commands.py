@@ -12,6 +12,7 @@ from .text import HOW, Command, Mark, checked_name, on_line
 
 GROUPS = re.compile(r"(?:groups?\s*)?(?:<[^<>]+>[\s,;]*)+", re.IGNORECASE)
 GROUP_OF = re.compile(r"group\s+of\s+(.+)", re.IGNORECASE)
+LIKE_A_HEADING = re.compile(r"[:=<]|^(drop|split|new)(\s|$)", re.IGNORECASE)
 
 
 class Interpreter:
@@ -101,7 +102,7 @@ class Interpreter:
         if not names or not all(map(self._called, names)):
             name = next((n for n in names if not self._called(n)), item)
             name = name if any(map(self._called, names)) else item
-            hint = HOW if re.search("[:=]", name) else "Check its name, or remove the line."
+            hint = HOW if LIKE_A_HEADING.search(name) else "Check its name, or remove the line."
             raise UserError(f"There is no picture '{name.strip():.80}'. {hint}")
         for name in names:
             if len(same := self._called(name)) > 1:

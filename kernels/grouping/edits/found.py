@@ -1,7 +1,7 @@
 """Groups as they were found, in the form that is corrected. It is stored without the pictures."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
@@ -44,7 +44,7 @@ class Found:
     groups: tuple[Group, ...]
     pictures: tuple[Picture, ...]
     tiles: tuple[Tile, ...]
-    settings: str  # those that differ from the defaults
+    settings: str  # the extractor, and those that differ from the defaults
     signatures: Tensor  # of each picture, to know it at another size
     masks: Tensor | None  # of parts: bool [T, h, w]
     points: Mapping[Role, Tensor]  # [N, F], to split a group by
@@ -62,7 +62,7 @@ class Found:
             groups.groups,
             tuple(map(Picture, names, identities, originals, *flags)),
             tiles,
-            _chosen(groups.settings),
+            _chosen(groups.settings, groups.extractor),
             signatures(source.thumbnail for source in groups.sources).half(),
             masks,
             groups.points,
@@ -148,12 +148,16 @@ class Found:
         return json.dumps([[*map(asdict, self.groups)], self.pictures, self.tiles, self.settings])
 
 
-def _identities(digests: Sequence[str]) -> list[str]:
+def next_copy(identity: str) -> str:
     """Exact copies are told apart by their turn, so that one can be dropped and another kept."""
-    turns, identities = Counter[str](), []
+    return digest(identity)[:IDENTITY_LENGTH]
+
+
+def _identities(digests: Sequence[str]) -> list[str]:
+    latest, identities = dict[str, str](), []
     for own in digests:
-        identities.append((digest(own, turns[own]) if turns[own] else own)[:IDENTITY_LENGTH])
-        turns[own] += 1
+        latest[own] = next_copy(latest[own]) if own in latest else own[:IDENTITY_LENGTH]
+        identities.append(latest[own])
     return identities
 
 
@@ -169,6 +173,7 @@ def _tiles(groups: Groups) -> tuple[Tile, ...]:
     return tuple(tiles)
 
 
-def _chosen(settings: GroupSettings) -> str:
+def _chosen(settings: GroupSettings, extractor: str) -> str:
     values = ((field, getattr(settings, field.name)) for field in fields(settings))
-    return ", ".join(f"{field.name}={value}" for field, value in values if value != field.default)
+    changed = (f"{field.name}={value}" for field, value in values if value != field.default)
+    return " ".join([*extractor.split(), *changed])

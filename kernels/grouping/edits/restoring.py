@@ -13,8 +13,8 @@ from ...identity import recognise
 from ..features import FeatureStore
 from ..groups import Group
 from .board import Board, Pile
-from .found import Found
-from .text import Record, State
+from .found import Found, next_copy
+from .text import Mark, Record, State
 
 UNITED = 0.8  # of a found group in one pile; with less, a picture that joins it is doubtful
 
@@ -30,8 +30,11 @@ def restore(found: Found, records: Sequence[Record], store: FeatureStore) -> Boa
         best = None
     board.others = [record for number, record in enumerate(records) if number != best]
     if best is not None:
-        listed = _read(board, records[best], known[best])
+        board.restored = True
+        listed = _read(board, _kept_copies_first(records[best], known[best]), known[best])
         _place(board, listed, regrouped=records[best].settings != found.settings)
+        new = set(range(len(found.pictures))) - set(known[best].values())
+        board.added = {tile for picture in new for tile in found.tiles_of[picture]}
     return board
 
 
@@ -61,6 +64,25 @@ def _resized(found: Found, unknown: list[int], then: Found, gone: list[int]) -> 
     return pairs
 
 
+def _kept_copies_first(record: Record, known: Mapping[str, int]) -> Record:
+    """Where exact copies have become fewer, those that were dropped are the ones that are gone."""
+    listed = {mark.identity for row in record.rows for mark in row.marks}
+    kept = {mark.identity for row in record.rows if row.role for mark in row.marks}
+    swaps: dict[str, str] = {}
+    for dropped in sorted(known.keys() - kept):
+        copy = next_copy(dropped)
+        while copy in listed and (copy in known or copy in swaps or copy not in kept):
+            copy = next_copy(copy)
+        if copy in listed:
+            swaps |= {dropped: copy, copy: dropped}
+
+    def swapped(mark: Mark) -> Mark:
+        return mark._replace(identity=swaps[mark.identity]) if mark.identity in swaps else mark
+
+    rows = [row._replace(marks=list(map(swapped, row.marks))) for row in record.rows]
+    return record._replace(rows=rows)
+
+
 def _read(board: Board, record: Record, known: Mapping[str, int]) -> Listed:
     """The board gets the record's piles."""
     listed: dict[int, tuple[Pile | None, State]] = {}
@@ -72,7 +94,9 @@ def _read(board: Board, record: Record, known: Mapping[str, int]) -> Listed:
         for mark in row.marks:
             here = mark.identity in known
             tiles = board.found.tiles_at(known[mark.identity], mark.point, row.role) if here else []
-            listed |= dict.fromkeys(tiles, (pile, mark.state))
+            # A stray among the looks keeps the subject that it was given.
+            said = [n for n in tiles if n not in listed or pile or mark.state is State.CORRECTED]
+            listed |= dict.fromkeys(said, (pile, mark.state))
             if not tiles:
                 (pile or board).absent.append(mark)
     return listed
@@ -97,8 +121,6 @@ def _place(board: Board, listed: Listed, regrouped: bool) -> None:
             and votes[tile.group][pile] < UNITED * votes[tile.group].total()
         ):
             board.states[number] = State.OPEN
-    pictures = {found.tiles[number].picture for number in listed}
-    board.added = {n for n, tile in enumerate(found.tiles) if tile.picture not in pictures}
     _in_every_role_or_none(board, held)
     _tell_apart(board)
 

@@ -8,7 +8,7 @@ People write commands, which are carried out in order:
 
 The board writes a record of all that it showed, one for each folder:
 
-    board 5d41402abc4b num_groups=5
+    board 5d41402abc4b dinov2-small num_groups=5
     | subject <corgi>!: #3fa9c2d1e0b4! #77ab01c9d2e3 #0c1d2e3f4a5b?
     | drop: #9e107d9d372b!
 """
@@ -30,12 +30,12 @@ KEY = f"[0-9a-f]{{{IDENTITY_LENGTH}}}"
 MARK = re.compile(rf"#({KEY})(?:@(\d{{1,3}}),(\d{{1,3}}))?([!?]?)")
 RECORD = re.compile(rf"board\s+({KEY})(\s.*)?")
 ROW = re.compile(rf"\|\s*(?:drop|({ROLE})\s*<([^<>]+)>(!?))\s*:(.*)")
-HEADING = re.compile(
-    rf"(?:(?:(?P<role>{ROLE})\s*)?<(?P<name>[^<>]*)>|(?P<verb>drop|split|new)(?:\s+(?P<of>{ROLE}))?)"
-    r"\s*(?::(?P<rest>.*))?",
+HEADING = re.compile(  # without its colon, `<c4>` is an item
+    rf"(?:(?:(?P<role>{ROLE})\s*)?<(?P<name>[^<>]*)>"
+    rf"|(?P<verb>drop|split|new)(?:\s+(?P<of>{ROLE}))?)\s*:(?P<rest>.*)",
     re.IGNORECASE,
 )
-HOW = "Begin with `<name>:`, `drop:`, `new:` or `split:`, and then list the pictures, one a line."
+HOW = "Begin with `<name>:`, `drop:`, `new:` or `split:`, and list pictures or groups, one a line."
 
 
 class State(Enum):
@@ -147,5 +147,5 @@ def _row(found: re.Match[str]) -> Row:
 def _command(found: re.Match[str], line: int) -> Command:
     role = cast(Role, (found["role"] or found["of"] or "").lower()) or None
     name = "" if found["verb"] else checked_name(found["name"])
-    rest = (found["rest"] or "").strip()
+    rest = found["rest"].strip()
     return Command(line, (found["verb"] or "move").lower(), name, role, [(line, rest)] * bool(rest))

@@ -8,14 +8,12 @@ from typing import Any
 from ....formats.galleries import Shown
 from ....kernels.concepts.renaming import NUMBERED
 from ....kernels.errors import UserError
-from ....kernels.grouping.edits import Board, Found, State, read_board
+from ....kernels.grouping.edits import ELSEWHERE, Board, Found, State, read_board
 from ....sheets.board import ACROSS, cells
 from ....sheets.groups import counted
 from ..finding import feature_store
 from .actions import carry_out
 from .keeping import last_run
-
-ELSEWHERE = "The corrections in `edits` are for other pictures, so they do not apply here."
 
 
 def answer(
