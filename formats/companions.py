@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -96,24 +96,31 @@ def _in_mask_folders(
     for image in images:
         by_folder[image.parent].append(image)
         by_stem[image.stem].append(image)
-    masks, paired = set[Name](), dict[Name, Name]()
+    masks, paired, tops = set[Name](), dict[Name, Name](), set[Name]()
     for folder, files in by_folder.items():
-        if not (top := next((f for f in (folder, *folder.parents) if _of(f) is not None), None)):
-            continue
-        owners = {file: _owners(file, top, by_stem[file.stem]) for file in files}
-        matched = [file for file in files if owners[file]]
-        if not matched or not could_be_mask(matched[0]):
-            continue
-        masks.update(files)
-        for file in matched:
-            if len({owner.parent for owner in owners[file]}) > 1:
-                first, *_, last = owners[file]
-                raise UserError(
-                    f"The mask '{file}' may belong to '{first}' or to '{last}'. Move it to a "
-                    f"subfolder of '{top}' that is named as its picture's folder is."
-                )
-            paired |= dict.fromkeys(owners[file], file)
+        # The innermost need not be the one: `masks/10_gas mask`.
+        for top in (each for each in (folder, *folder.parents) if _of(each) is not None):
+            owners = {f: own for f in files if (own := _owners(f, top, by_stem[f.stem]))}
+            if owners and could_be_mask(next(iter(owners))):
+                paired |= _paired(owners, top)
+                masks.update(files)
+                tops.add(top)
+                break
+    for folder, files in by_folder.items():
+        if files[0] not in masks and tops & {*folder.parents} and could_be_mask(files[0]):
+            masks.update(files)
     return masks, paired
+
+
+def _paired(owners: Mapping[Name, Sequence[Name]], top: Name) -> dict[Name, Name]:
+    """Each picture's mask, from each mask's pictures."""
+    for mask, (first, *others) in owners.items():
+        if other := next((each for each in others if each.parent != first.parent), None):
+            raise UserError(
+                f"The mask '{mask}' may belong to '{first}' or to '{other}'. Move it to a "
+                f"subfolder of '{top}' that is named as its picture's folder is."
+            )
+    return {picture: mask for mask, own in owners.items() for picture in own}
 
 
 def _of(folder: Name) -> str | None:

@@ -50,11 +50,15 @@ def plan_training_set(groups: Groups, trainer: Trainer) -> Plan:
     return plan
 
 
-def trigger_of(group: Group) -> str:
-    """Its name, or the words that its name had to stand in for."""
-    nearest = name_for(group.words)
-    stands_in = group.name == nearest if nearest else NUMBERED.fullmatch(group.name)
-    return group.words if group.words and stands_in else group.name
+def _triggers(groups: Sequence[Group]) -> list[str]:
+    """Each one's name, or the words that its name had to stand in for. No two are the same."""
+    triggers: list[str] = []
+    for group in groups:
+        nearest = name_for(group.words)
+        stands_in = group.name == nearest if nearest else NUMBERED.fullmatch(group.name)
+        free = group.words and group.words not in triggers
+        triggers.append(group.words if stands_in and free else group.name)
+    return triggers
 
 
 class _Planner:
@@ -65,7 +69,7 @@ class _Planner:
         self.memberships = [row.nonzero().flatten().tolist() for row in groups.members]
         for own in self.memberships:
             own.sort(key=lambda k: groups.groups[k].role == "look")
-        self.triggers = list(map(trigger_of, groups.groups))
+        self.triggers = _triggers(groups.groups)
 
     def homes(self) -> list[tuple[int, list[int]]]:
         """Each group that is a folder, with each of its pictures as the list of its copies."""

@@ -12,14 +12,21 @@ def holds_words(caption: str, words: str) -> bool:
 
 
 def with_trigger(caption: str, trigger: str, former: str = "") -> str:
-    """Unchanged if it has the trigger. Else that takes the place of `former`, or goes in front."""
+    """Unchanged if it has the trigger. Else that takes the place of `former`, or goes in front.
+
+    The `dog` of a former `sks dog` is no trigger yet.
+    """
     caption = PLACEHOLDER.sub(lambda _: trigger, caption)
-    if holds_words(caption, trigger):
-        return caption
     composed = unicodedata.normalize("NFC", caption)
-    if found := next(_mentions(composed, former), None):
-        return composed[: found.start()] + trigger + composed[found.end() :]
-    return f"{trigger}, {caption}" if caption else trigger
+    old = [found.span() for found in _mentions(composed, former)]
+    for start, end in (found.span() for found in _mentions(composed, trigger)):
+        if not any(a <= start and end <= b and (a, b) != (start, end) for a, b in old):
+            return caption
+    if not old:
+        return f"{trigger}, {caption}" if caption else trigger
+    for start, end in reversed(old):
+        composed = composed[:start] + trigger + composed[end:]
+    return composed
 
 
 def own_trigger(words: str, captions: Sequence[str]) -> str:

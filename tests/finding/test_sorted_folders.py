@@ -189,6 +189,7 @@ def test_a_caption_is_found_as_other_systems_spell_its_name(tmp_path, picture, c
         ("dog/x.jpg", "dog/masks/x.png"),
         ("10_dog/x.jpg", "10_dog_mask/x.png"),
         ("10_dog/x.jpg", "masks/10_dog/x.png"),
+        ("10_gas mask/x.jpg", "masks/10_gas mask/x.png"),
         ("img/10_dog/x.jpg", "mask/10_dog/x.png"),
         ("images/x.jpg", "conditioning_data/x.png"),
         ("train_images/x.jpg", "train_masks/x.png"),
@@ -202,6 +203,13 @@ def test_a_mask_travels_with_its_picture_and_is_not_one(tmp_path, picture, mask)
     assert pictures.names == [picture]
     assert found.shape == (64, 96) and found[:, :48].min() == 1 and found[:, 48:].max() == 0
     assert files_to_send([picture, mask]) == [picture, mask]
+
+
+def test_the_masks_of_a_folder_that_was_deleted_are_no_pictures(tmp_path):
+    put(swatch("red", 0), tmp_path / "1_dog/x.png")
+    for name in ("1_dog/x.png", "1_cat/y.png"):
+        put(half_mask(), tmp_path / "masks" / name)
+    assert list(list_files(tmp_path)) == ["1_dog/x.png"]
 
 
 def test_photos_of_masks_are_pictures(tmp_path):

@@ -104,10 +104,17 @@ def test_comfyuis_own_loader_reads_the_kohya_layout(kohya, data):
         ("photo of [trigger]", "photo of cat"),
         ("a sks dog asleep", "a cat asleep"),
         ("a sks\xa0dog", "a cat"),
+        ("sks dog, a photo of SKS dog", "cat, a photo of cat"),
     ],
 )
-def test_a_caption_gets_the_trigger_once(caption, expected):
+def test_a_caption_gets_the_trigger_and_loses_the_former_one(caption, expected):
     assert with_trigger(caption, "cat", former="sks dog") == expected
+
+
+@pytest.mark.parametrize(("former", "trigger"), [("sks dog", "dog"), ("dog", "sks dog")])
+def test_a_trigger_may_be_part_of_the_other(former, trigger):
+    for caption in (f"a {former} asleep", f"a {trigger} asleep"):
+        assert with_trigger(caption, trigger, former) == f"a {trigger} asleep"
 
 
 @given(st.text("ab _,\n猫(\\é"), st.text("ab 猫(\\é", min_size=1).map(str.strip).filter(bool))
@@ -142,6 +149,13 @@ def test_a_group_that_was_split_off_gets_a_folder_and_a_trigger_of_its_own(kohya
     groups = sorted_groups(kohya)
     split = (groups.groups[0], replace(groups.groups[0], name="c4"), groups.groups[2])
     assert "10_c4/一.png" in captions_in(save(replace(groups, groups=split), tmp_path).folder)
+
+
+def test_the_halves_of_a_folder_whose_words_are_no_name_stay_apart(source, tmp_path):
+    for seed in range(2):
+        put(swatch("red", seed), source / f"3_🐕/{seed}.png")
+    saved = save(api.apply_edits(sorted_groups(source), "new: 1.png"), tmp_path)
+    assert captions_in(saved.folder) == {"3_🐕/0.png": "🐕", "3_c2/1.png": "c2"}
 
 
 @every_layout
