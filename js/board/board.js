@@ -133,6 +133,7 @@ export class Board {
     if (!this.sectionOf(tile)) return this.viewer.close();
     const { name, picture } = this.tiles.described[tile];
     const { key, captions } = this.#state;
+    if (!this.isViewing) this.#lines[1].say(""); // what was said last is of other pictures
     this.viewer.show({
       thumbnail: this.tiles.picture(tile),
       address: this.host.address("board_picture", { key, board: this.id, tile }),
@@ -236,11 +237,14 @@ export class Board {
     this.scroller.focus({ preventScroll: true });
   }
 
+  /** A picture counts once, however many tiles it has. What is left out may be parts. */
   #drawFilters() {
     const offered = Object.entries(FILTERS).filter(([name]) => this.#state[name].length);
     if (!offered.some(([name]) => name === this.#filter)) this.#filter = null;
     const chips = offered.map(([name, words]) => {
-      const [on, size] = [name === this.#filter, this.#state[name].length];
+      const pictures = new Set(this.#state[name].map((t) => this.tiles.described[t].picture));
+      const size = name === "unused" ? this.#state.unused.length : pictures.size;
+      const on = name === this.#filter;
       const label = `${count(size)} ${size === 1 ? words.replace(/tes$/, "te") : words}`;
       const looks = {
         className: `cdb-filter cdb-${name}`,

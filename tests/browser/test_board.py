@@ -18,7 +18,7 @@ from board import (
 )
 from cards import inputs_of, set_widget
 from graphs import node
-from PIL import Image
+from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
 from concept_discovery.demo.server import running_server
@@ -157,11 +157,11 @@ def test_the_board_follows_typed_edits_and_takes_a_suggested_name(comfy, mixed):
     assert shown(comfy) == before
 
 
-def test_corrections_outlast_added_photos_and_reach_no_other_folder(comfy, mixed, renderer):
+def test_corrections_outlast_added_photos_and_reach_no_other_folder(comfy, mixed):
     inputs = comfy.server.data / "input"
-    own = shutil.copytree(inputs / mixed, inputs / f"growing on {renderer}")
+    own = shutil.copytree(inputs / mixed, inputs / "growing")
     spare = sorted((inputs / "garments").iterdir())[12:]
-    (other := inputs / f"other on {renderer}").mkdir()
+    (other := inputs / "other").mkdir()
     for picture, name in zip(spare[1:], sorted(own.glob("*.png")), strict=False):
         shutil.copy(picture, other / name.name)  # the same names, and other pictures
 
@@ -181,3 +181,38 @@ def test_corrections_outlast_added_photos_and_reach_no_other_folder(comfy, mixed
     grown = run_on(own, "1 new")
     assert {name: sorted(set(own) - {"added.png"}) for name, own in grown.items()} == corrected
     assert "added.png" not in grown[OUT]
+
+
+def test_a_picture_shows_once_for_each_role_and_is_dropped_from_both(comfy, mixed):
+    before = open_board(comfy, finding(mixed, find="subjects and looks", looks=2))
+    expect(comfy.page.locator(".cdb-groups h3")).to_have_text(["Subjects", "Looks"])
+    doubtful = comfy.page.locator(".cdb-tile.cdb-doubtful").count() // 2
+    expect(comfy.page.locator(".cdb-filter.cdb-doubtful")).to_have_text(f"{doubtful} doubtful")
+    moved = before["c3"][0]
+    drag(comfy, tile(comfy, moved).first, at_the_side(comfy, "c4"))  # from among the subjects
+    expect_news(comfy, "Moved 1 picture to c4.")
+    assert shown(comfy) == before | {"c3": before["c3"][1:], "c4": sorted([moved, *before["c4"]])}
+    tile(comfy, moved).last.click()
+    press(comfy, "Delete")
+    expect_news(comfy, "Dropped 1 picture.")
+    assert [name for name, own in shown(comfy).items() if moved in own] == [OUT]
+
+
+def test_a_part_is_dropped_without_the_rest_of_its_scene(comfy):
+    (folder := comfy.server.data / "input" / "scenes").mkdir()
+    for n in range(6):
+        draw = ImageDraw.Draw(scene := Image.new("RGB", (96, 64), "wheat"))
+        draw.rectangle((8, 4 + 7 * n, 32, 24 + 7 * n), "red")
+        draw.ellipse((56, 38 - 7 * n, 84, 60 - 7 * n), "blue")
+        scene.save(folder / f"{n}.png")
+    Image.new("RGB", (96, 64), "wheat").save(folder / "empty.png")
+    before = open_board(comfy, finding(folder.name, find="parts", num_groups=2))
+    drag(comfy, tile(comfy, "empty.png"), at_the_side(comfy, "c1"))
+    expect_news(comfy, "No part was found in 'empty.png'")
+    tile(comfy, "0.png").first.dblclick()
+    expect(comfy.page.locator(".cdb-viewer img")).to_be_visible()
+    expect(comfy.page.locator(".cdb-viewer .cd-status")).to_be_empty()
+    press(comfy, "Delete", "Escape")
+    expect_news(comfy, "Dropped 1 part.")
+    assert shown(comfy) == before | {"c1": before["c1"][1:], OUT: ["0.png", "empty.png"]}
+    assert "0.png" in before["c2"]
