@@ -8,10 +8,10 @@ from typing import get_args
 import torch
 
 from ..kernels.concepts.concept import Role
-from ..kernels.concepts.renaming import IDENTITY, NAME
 from ..kernels.errors import UserError
 from ..kernels.grouping import Group, Groups, GroupSettings
 from ..kernels.grouping.by_hand import confirmed_groups
+from ..kernels.grouping.edits.text import checked_name
 from ..kernels.pictures import Pictures
 from ..kernels.progress import Observer, unobserved
 
@@ -41,13 +41,11 @@ def _group(entry: dict[str, object]) -> Group:
     (name,), role = _texts([entry["name"]]), entry.get("role", "subject")
     if role not in get_args(Role):
         raise ValueError(f"there is no role {role}")
-    if not NAME.fullmatch(name) or IDENTITY.fullmatch(name):
-        raise UserError(f"'{name}' is no name. A name needs a letter or digit, and no <, > or =.")
     words, repeats = entry.get("words", ""), entry.get("repeats", 1)
     if not isinstance(words, str) or type(repeats) is not int or repeats < 1:
         raise ValueError(f"{name} needs text for its words and at least 1 for its repeats")
     suggestions = _texts(entry.get("suggestions", []))
-    return Group(name, role, suggestions, words, repeats)  # type: ignore[arg-type]
+    return Group(checked_name(name), role, suggestions, words, repeats)  # type: ignore[arg-type]
 
 
 def _texts(values: object) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..kernels.concepts.classification.predictions import NO_MATCH, NOT_SURE, Prediction, Results
 from ..kernels.matching.generator import Generator
+from .groups import counted
 
 Report = Mapping[str, Any]
 
@@ -61,7 +62,7 @@ def evaluation_summary(report: Report) -> Summary:
         ]
     if report["diversity"] is not None:
         lines.append(Line("Diversity", f"{report['diversity']:.2f}", "Higher is more varied"))
-    heading = f"{_counted(count, 'picture')}, judged by {report['extractor']}"
+    heading = f"{counted(count, 'picture')}, judged by {report['extractor']}"
     return Summary(heading, lines, report.get("unjudged", ""))
 
 
@@ -75,7 +76,7 @@ def naming_summary(report: Report, before: Sequence[str]) -> Summary:
         else:
             lines.append(Line(old, "stays", "It has no pictures to be named by"))
     changed = sum(old != new for old, new in zip(before, report["concepts"], strict=True))
-    return Summary(f"{changed} of {_counted(len(before), 'concept')} renamed", lines)
+    return Summary(f"{changed} of {counted(len(before), 'concept')} renamed", lines)
 
 
 def gan_summary(architecture: str, gan: Generator) -> Summary:
@@ -100,7 +101,7 @@ def match_summary(report: Report) -> Summary:
         worst = f"Frame {each.index(max(each)) + 1} of {len(each)}. The others are means"
         lines.insert(1, Line("Worst frame", f"{max(each):.3g}", worst))
     return Summary(
-        f"Searched {report['space']} for {_counted(report['steps'], 'step')}, {ending}", lines
+        f"Searched {report['space']} for {counted(report['steps'], 'step')}, {ending}", lines
     )
 
 
@@ -111,16 +112,12 @@ def label_summary(predictions: Sequence[Prediction], probe: float | None = None)
         Line(label, f"{count:,}", f"{count / len(predictions):.0%}")
         for label, count in sorted(counts, key=lambda pair: pair[0] in (NO_MATCH, NOT_SURE))
     ]
-    heading = f"{_counted(len(predictions), 'picture')} labelled"
+    heading = f"{counted(len(predictions), 'picture')} labelled"
     if probe is not None:
         heading += f". The probe gets {probe:.0%} of held-out examples right"
     return Summary(heading, lines)
 
 
 def choice_summary(results: Results, label: str, count: int) -> Summary:
-    pictures = _counted(len(results.predictions), "picture")
+    pictures = counted(len(results.predictions), "picture")
     return Summary(f"{label.strip() or results.commonest_label}: {count:,} of {pictures}")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -141,6 +141,12 @@ def test_a_picture_stays_where_the_user_put_it_at_any_size(clip, unseen_set):
     assert labels == [KINDS[members[0].int().argmax()], "no match"]
 
 
+def test_a_picture_is_not_turned_away_by_a_copy_of_it_that_was_dropped():
+    first, second = torch.rand(2, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+    groups = confirmed_groups(api.InMemory([first, first, second]), torch.tensor([[0], [1], [1]]))
+    assert labels_of(groups, [first], api.Resident(api.load_extractor("pixels"))) == ["c1"]
+
+
 def test_a_picture_gets_a_subject_and_a_look(clip, unseen_set):
     old, new = unseen_set(KINDS, each=15, seed=1), unseen_set(KINDS, each=4, seed=2)
     subjects = by_kind(old, KINDS)

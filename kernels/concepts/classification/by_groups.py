@@ -46,10 +46,11 @@ def sort_by_groups(
     describer = Describer(features, store, groups.settings.in_grey or "look" in groups.roles)
     place = _parts if "part" in groups.roles else _wholes
     members, weights, confidence, entries = place(groups, pictures, describer, observe)
-    held = signatures(source.thumbnail for source in groups.sources)
+    order = (~groups.members.any(1)).argsort(stable=True)  # of exact copies, one that was kept
+    held = signatures(groups.sources[number].thumbnail for number in order.tolist())
     for row, own in enumerate(recognise(signatures(e["thumbnail"] for e in entries), held)):
         if own is not None:
-            members[row], confidence[row] = groups.members[own], 1
+            members[row], confidence[row] = groups.members[order[own]], 1
             weights[row] = members[row] if members[row].any() else weights[row]
 
     def prediction(name: str, chosen: Tensor, shares: Tensor, sure: float) -> Prediction:
