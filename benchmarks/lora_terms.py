@@ -1,6 +1,6 @@
 """Concepts with LoRAs at work: two side by side, and five of one class in the classifier.
 
-The concepts are those of the likeness benchmark, whose stored runs are used or made.
+The likeness benchmark's stored runs are used or made. One more set has class words as triggers.
 """
 
 import argparse
@@ -25,11 +25,13 @@ from ..formats.private_store import PrivateStore
 from ..kernels.concepts.classification.classifier import classify
 from ..kernels.concepts.classification.settings import ClassifierSettings
 from ..kernels.concepts.concept import ConceptSet
+from ..kernels.concepts.discovery.discover import discover
+from ..kernels.concepts.discovery.settings import Settings
 from . import likeness
 from ._likeness_runs import Drawer, as_saved, concepts_of_subjects
 from ._peers import with_lora
 from ._stored import StoredRuns, code_version
-from ._subjects import SUBJECTS, Subject, subjects
+from ._subjects import SUBJECTS, Subject, subjects, training_pictures
 
 SAMPLES, NEW_VIEWS = 2, 20  # of each ordered pair; of each subject
 HALVES = "a photo of a {0} {2}(0 0.5) AND a photo of a {1} {2}(0.5 1)"
@@ -88,23 +90,35 @@ def concepts_of(case: str, seed: int, split: Split, stored: StoredRuns) -> Conce
     return load_concepts(find_saved("subjects", [folder]), private=PrivateStore(folder / "private"))
 
 
+def with_class_words(demo: Checkpoint, chosen: list[Subject]) -> ConceptSet:
+    """Triggers that differ are the fairest to stacked LoRAs, which have nothing else to go by."""
+    settings = Settings(learn="lora", samples=0, words=tuple(each.word for each in chosen))
+    views, _ = training_pictures(chosen)
+    return discover(ComfyBackend(*demo), list(views), settings, likeness.features).concepts
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--split", choices=["t10k", "train"], default="t10k", help="Tune on train.")
     parser.add_argument("--results", type=Path, default=PACK / ".host" / "likeness-benchmark")
-    parser.add_argument("--only", choices=["classifier"], help="on the sets of one class")
+    parser.add_argument("--only", choices=["classifier", "words"], help="one kind of set")
     options = parser.parse_args()
     comfy.utils.set_progress_bar_enabled(False)
     demo, stored = load_checkpoint(), StoredRuns(options.results, code_version())
-    cases = ["one-class"] if options.only else ["plain", "one-class"]
+    only = {"classifier": ["one-class"], "words": ["words"]}
+    cases = only.get(options.only, ["words", "plain", "one-class"])
     for seed, case in product(options.seeds, cases):
-        chosen = subjects(seed, options.split, one_class=likeness.CASES[case].one_class)
-        concepts = concepts_of(case, seed, options.split, stored)
-        print(f"Seed {seed}: {', '.join(subject.word for subject in chosen)}")
+        chosen = subjects(seed, options.split, one_class=case == "one-class")
+        if case == "words":
+            concepts = with_class_words(demo, chosen)
+        else:
+            concepts = concepts_of(case, seed, options.split, stored)
+        print(f"Seed {seed}, {case}: {', '.join(subject.word for subject in chosen)}")
+        print(f"  Triggers: {', '.join(each.trigger for each in concepts.concepts)}", flush=True)
         with torch.inference_mode(), TemporaryDirectory() as folder:
             shares = {"New views classified": told_apart(demo, concepts, chosen)}
-            if not options.only:
+            if options.only != "classifier":
                 shares |= side_by_side(demo, concepts, as_saved(concepts, Path(folder)), chosen)
         for way, share in shares.items():
             print(f"  {way:32}{share:6.1%}", flush=True)
