@@ -21,9 +21,12 @@ from ..demo.judge import matched_accuracy
 from ..formats.feature_folder import FeatureFolder
 from ..kernels.concepts.discovery.discover import discover
 from ..kernels.concepts.discovery.settings import Settings
+from ..kernels.features import TextReader
 from ..kernels.grouping import find_groups
+from ..kernels.grouping.suggestions import with_suggestions
 from ..kernels.pictures import InMemory
 from ..networks.extractors import load_extractor
+from ..networks.extractors.default_reader import DEFAULT_READER
 from ._likeness_runs import as_saved, own_share, tinted_share
 from ._stored import Row, StoredRuns, code_version
 from ._subjects import SUBJECTS, VIEWS, rescaled, subjects, training_pictures
@@ -50,7 +53,17 @@ def features() -> Resident:
     return Resident(load_extractor())
 
 
-def run(name: str, seed: int, split: Split, stored: StoredRuns, model: str = "sd") -> Row:
+@cache
+def reader() -> Resident[TextReader]:
+    """The real CLIP that suggests a user's words, which has never seen the demo's captions."""
+    network = load_extractor(DEFAULT_READER)
+    assert isinstance(network, TextReader)
+    return Resident(network)
+
+
+def run(
+    name: str, seed: int, split: Split, stored: StoredRuns, model: str = "sd", words: bool = True
+) -> Row:
     case, checkpoint = CASES[name], LOADERS[model]()
     if case.rescaled:
         checkpoint = rescaled(checkpoint, seed)
@@ -58,11 +71,12 @@ def run(name: str, seed: int, split: Split, stored: StoredRuns, model: str = "sd
     views, captions = training_pictures(chosen)
     pictures = InMemory(list(views), captions=captions if case.captions else None)
     settings, store = Settings(learn="lora"), FeatureFolder(stored.folder.parent / "features")
+    groups = find_groups(pictures, features(), settings.grouping(), store)
     found = discover(
         backend_for(*checkpoint),
         None,
         settings,
-        groups=find_groups(pictures, features(), settings.grouping(), store),
+        groups=with_suggestions(groups, reader(), store) if words else groups,
         extractors=lambda _: features(),
         feature_store=store,
     )
@@ -70,6 +84,7 @@ def run(name: str, seed: int, split: Split, stored: StoredRuns, model: str = "sd
     drawers = as_saved(concepts, stored.folder / f"{name}-{split}-{seed}")
     return {
         "garments": [subject.word for subject in chosen],
+        "triggers": [trigger for _, trigger in drawers],
         "placed": matched_accuracy(concepts.weights.argmax(1), truth, torch.arange(SUBJECTS)),
         "own": own_share(checkpoint, chosen, drawers),
         "tinted": tinted_share(checkpoint, chosen, drawers),
@@ -82,7 +97,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES)
     parser.add_argument("--model", choices=LOADERS, default="sd")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--no-words", action="store_true", help="As where CLIP cannot be had.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--split", choices=["t10k", "train"], default="t10k", help="Tune on train.")
     parser.add_argument("--results", type=Path, default=PACK / ".host" / "likeness-benchmark")
     options = parser.parse_args()
@@ -90,13 +106,15 @@ def main() -> None:
     possible = [name for name, case in CASES.items() if unet or not case.rescaled]
     if not set(cases := options.cases or possible) <= set(possible):
         parser.error("Only the sd model can be rescaled.")
-    stored = StoredRuns(options.results / ("" if unet else options.model), code_version())
-    table = ["| Case | Seed | Rightly grouped | Own | Own, in the prompted tint | Steps |"]
-    table.append("|---|---:|---:|---:|---:|---:|")
+    variant = Path("" if unet else options.model, "no-words" if options.no_words else "")
+    stored = StoredRuns(options.results / variant, code_version())
+    table = ["| Case | Seed | Rightly grouped | Own | In the prompted tint | Steps | Triggers |"]
+    table.append("|---|---:|---:|---:|---:|---:|---|")
     for seed, name in product(options.seeds, cases):
-        work = partial(run, name, seed, options.split, stored, options.model)
+        work = partial(run, name, seed, options.split, stored, options.model, not options.no_words)
         row = stored.row(f"{name}-{options.split}-{seed}", work)
         print(json.dumps({"case": name, "seed": seed, **row}), flush=True)
         shares = " | ".join(f"{row[key]:.0%}" for key in ("placed", "own", "tinted"))
-        table.append(f"| {name} | {seed} | {shares} | {row['steps']} |")
+        triggers = ", ".join(row["triggers"])
+        table.append(f"| {name} | {seed} | {shares} | {row['steps']} | {triggers} |")
     print(f"\nCode {stored.code}\n", *table, sep="\n")
