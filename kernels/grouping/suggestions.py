@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 import torch
 from torch import Tensor
 
+from ..captions import holds_words
 from ..features import Loadable, TextReader
 from ..hashing import digest
 from ..pictures import resized
@@ -25,24 +27,42 @@ def with_suggestions(
     observe: Observer = unobserved,
 ) -> Groups:
     """The same groups, each with the words that lie nearest to a few of its pictures."""
-    centres = _centres(groups, reader, store, observe)
+    digests = groups.pictures.digests()
+    shown = [_shown(groups, group, digests) for group in range(len(groups.groups))]
+    centres = _centres(groups, shown, digests, reader, store, observe)
     known = {role: read_vocabulary(reader, role, store, observe) for role in set(groups.roles)}
     suggested = []
-    for group, centre in zip(groups.groups, centres, strict=True):
+    for group, centre, numbers in zip(groups.groups, centres, shown, strict=True):
         words, vectors = known[group.role]
-        nearest = (vectors @ centre).argsort(descending=True)[:SUGGESTIONS]
-        suggested.append(replace(group, suggestions=tuple(words[index] for index in nearest)))
+        ranked = [words[index] for index in (vectors @ centre).argsort(descending=True).tolist()]
+        captions = [] if group.role == "part" else [groups.pictures.captions[n] for n in numbers]
+        suggested.append(replace(group, suggestions=_chosen(ranked, list(filter(None, captions)))))
     return replace(groups, groups=tuple(suggested))
 
 
+def _chosen(ranked: Sequence[str], captions: Sequence[str]) -> tuple[str, ...]:
+    """The first few, and among them the first that most captions hold.
+
+    A concept that starts from that one is trained where its captions have their noun.
+    """
+    text = " ".join(captions).lower()
+    present = (word for word in ranked if word.split()[0].lower() in text)  # a quick first sieve
+    held = (w for w in present if 2 * sum(holds_words(c, w) for c in captions) > len(captions))
+    chosen = dict.fromkeys([*ranked[: SUGGESTIONS - 1], *islice(held, 1), *ranked[:SUGGESTIONS]])
+    return tuple(chosen)[:SUGGESTIONS]
+
+
 def _centres(
-    groups: Groups, reader: Loadable[TextReader], store: FeatureStore, observe: Observer
+    groups: Groups,
+    shown_of: Sequence[list[int]],
+    digests: Sequence[str],
+    reader: Loadable[TextReader],
+    store: FeatureStore,
+    observe: Observer,
 ) -> list[Tensor]:
     """The mean of what the reader sees in each group."""
-    digests, fingerprint = groups.pictures.digests(), reader.network.fingerprint()
-    centres, missing = {}, []
-    for group in range(len(groups.groups)):
-        shown = _shown(groups, group, digests)
+    fingerprint, centres, missing = reader.network.fingerprint(), {}, []
+    for group, shown in enumerate(shown_of):
         masks = [None if groups.masks is None else groups.masks[n, group] for n in shown]
         key = digest("centre", fingerprint, [digests[n] for n in shown], *masks)
         if kept := store.load(key):

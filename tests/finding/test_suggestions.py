@@ -213,3 +213,18 @@ def test_openais_clip_is_open_clips_own_and_names_photos(monkeypatch, samples, s
         members = [[name.startswith(f"{kind}/") for kind in kinds] for name in photos.names]
         found = with_suggestions(groups_of(photos, subject=torch.tensor(members)), ours)
     assert names(found) == kinds
+
+
+@pytest.mark.parametrize("writing", [SHOWN, SHOWN - 1, SHOWN // 2])
+def test_a_word_that_most_captions_hold_is_among_the_suggestions(unseen_set, reader, writing):
+    pictures = unseen_set(["bag"], each=SHOWN, seed=2).pictures[:SHOWN]
+
+    def suggested(captions):
+        groups = groups_of(InMemory(pictures, None, captions), subject=torch.ones(SHOWN, 1).bool())
+        return with_suggestions(groups, reader).groups[0].suggestions
+
+    usual = suggested(None)
+    word = next(each for each in GARMENTS if each not in usual)
+    found = suggested([f"My {word.title()}, outside"] * writing + ["outside"] * (SHOWN - writing))
+    assert found == ((*usual[:-1], word) if writing > SHOWN // 2 else usual)
+    assert suggested([f"a {usual[0]} and a {word}"] * SHOWN) == usual
