@@ -11,6 +11,7 @@ from ..kernels.concepts.discovery.parameters import State
 from .stores import Store
 
 MOST_BYTES, ABANDONED_AFTER = 2**30, timedelta(days=30)
+LEAST_RUNS = 3  # one run of LoRAs can be over the size alone, and must outlast a trial beside it
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class SnapshotFolder:
 
     @property
     def store(self) -> Store:
-        return Store(self.folder, ".snapshot", MOST_BYTES, ABANDONED_AFTER)
+        return Store(self.folder, ".snapshot", MOST_BYTES, ABANDONED_AFTER, LEAST_RUNS)
 
     def load(self, key: str) -> State | None:
         try:

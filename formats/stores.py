@@ -28,6 +28,7 @@ class Store:
     suffix: str
     most_bytes: int
     unused_for: timedelta = timedelta.max
+    least_files: int = 1  # the latest stay, however large they are
 
     def read(self, key: str) -> bytes | None:
         return self._read(key, Path.read_bytes)
@@ -54,8 +55,10 @@ class Store:
     def tidy(self, keep: str = "") -> None:
         """Also removes the drafts of writes that were killed."""
         size, kept = 0, self._path(keep)
-        for unused, length, path in self._by_last_use(f"*{self.suffix}"):
-            if path != kept and (size + length > self.most_bytes or unused > self.unused_for):
+        files = sorted(self._by_last_use(f"*{self.suffix}"), key=lambda file: file[2] != kept)
+        for place, (unused, length, path) in enumerate(files):
+            too_much = place >= self.least_files and size + length > self.most_bytes
+            if path != kept and (too_much or unused > self.unused_for):
                 self.remove(path.name.removesuffix(self.suffix))
             else:
                 size += length

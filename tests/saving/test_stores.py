@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from concept_discovery.formats import snapshots
 from concept_discovery.formats.stores import Store
 
 DAY = 24 * 3600
@@ -32,6 +33,16 @@ def test_tensors_that_alone_are_too_large_are_kept_even_as_views_of_each_other(t
     assert store.write_tensors("old", tensors) and store.write_tensors("new", tensors)
     torch.testing.assert_close(store.read_tensors("new"), tensors)
     assert (store.read_tensors("old"), len(list(tmp_path.iterdir()))) == (None, 1)
+
+
+def test_a_large_stopped_run_outlasts_two_later_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "MOST_BYTES", 10)
+    folder, kept = snapshots.SnapshotFolder(tmp_path), []
+    for number, key in enumerate("abcd"):
+        folder.save(key, {"value": torch.zeros(10)})
+        age(tmp_path / f"{key}.snapshot", 100 - number)
+        kept.append("".join(sorted(path.stem for path in tmp_path.iterdir())))
+    assert kept == ["a", "ab", "abc", "bcd"]
 
 
 def test_what_was_unused_for_longest_goes_first(tmp_path):
