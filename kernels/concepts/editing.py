@@ -61,11 +61,16 @@ def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
 
 
 def subset(concepts: ConceptSet, indices: Sequence[int]) -> ConceptSet:
-    """Those concepts in that order. Their weights and masks in the pictures stay as they were."""
+    """Those concepts in that order. Their weights and masks in the pictures stay as they were.
+
+    The starting words go with any concept that is left out, as one may be its name.
+    """
     kept = tuple(concepts.concepts[index] for index in indices)
     masks = None if concepts.masks is None else concepts.masks[:, indices]
     weights = concepts.weights[:, indices]
-    return replace(concepts, concepts=kept, weights=weights, masks=masks, training=None)
+    whole = len(kept) == len(concepts.concepts)
+    settings = {key: value for key, value in concepts.settings.items() if whole or key != "words"}
+    return ConceptSet(concepts.family, kept, concepts.pictures, weights, settings, masks)
 
 
 def listed_indices(

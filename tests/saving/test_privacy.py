@@ -45,6 +45,13 @@ def test_save_concepts_writes_nothing_private_and_python_finds_the_hosts_store(d
         assert found.masks.equal(kept.masks) and found.weights.equal(kept.weights)
 
 
+def test_the_starting_word_of_a_concept_that_was_edited_out_is_not_shared(tmp_path):
+    found = replace(made_up(), settings={"seed": 3, "words": ["Anna", "bag"]})
+    assert edit(found, rename="c2 = bag").settings == found.settings
+    path = save_concepts(edit(found, keep="c2"), "x", [tmp_path]).files[-1]
+    assert b"Anna" not in path.read_bytes() and load_concepts(path).settings == {"seed": 3}
+
+
 def test_elsewhere_a_set_opens_without_pictures_and_what_needs_them_says_so(tmp_path, monkeypatch):
     original = parts()
     path = save_concepts(original, "x", [tmp_path]).files[-1]
