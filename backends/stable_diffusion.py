@@ -110,14 +110,19 @@ class StableDiffusion(BaseBackend):
             with self._loras.applying(loras):
                 return self._encode_prompts(chunk)
 
-        if (texts := list(map(plain_text, prompts))) and self._remembered.keys() >= set(texts):
+        texts = list(map(plain_text, prompts))
+        if self.plan.text_on_cpu and None not in texts:  # too slow to do again at every step
+            for prompt, text in zip(prompts, texts, strict=True):
+                if text not in self._remembered:
+                    self.remember([prompt])
+        if texts and self._remembered.keys() >= set(texts):
             parts = [self._remembered[text] for text in texts]
         elif len(chunks) > 1 and torch.is_grad_enabled():
             parts = [checkpoint(encode, chunk, use_reentrant=False) for chunk in chunks]
         else:
             parts = [encode(chunk) for chunk in chunks]
-        text = {key: torch.cat([part[key] for part in parts]).to(self.device) for key in parts[0]}
-        return Conditioning(text, list(map(loras_in, prompts)))
+        joined = {key: torch.cat([part[key] for part in parts]).to(self.device) for key in parts[0]}
+        return Conditioning(joined, list(map(loras_in, prompts)))
 
     def predict_noise(
         self, noisy: Tensor, sigma: Tensor, conditioning: Conditioning, sizes: Tensor | None = None

@@ -108,6 +108,17 @@ def test_the_model_is_left_as_it_was_and_no_step_runs_the_text_encoder(demo, tra
     assert generate(demo, "a red bag", steps=2).equal(before)
 
 
+def test_the_caption_of_a_picture_that_moves_is_encoded_once(demo):
+    backend, passes = ComfyBackend(*demo), []
+    text = demo.clip.cond_stage_model.clip_l.transformer
+    with backend.loaded_as(True, Plan(1, text_on_cpu=True)):
+        backend.remember([["a bag"]])
+        with text.register_forward_pre_hook(lambda *_: passes.append(1)):
+            for _ in range(3):
+                backend.encode_prompts([["a bag"], ["bag, a red boot"]])
+    assert len(passes) == 1
+
+
 @pytest.mark.parametrize("learn", ["lora", "both"])
 def test_a_stopped_run_goes_on_exactly(train, groups, tmp_path, learn):
     options, seen = {"learn": learn, "steps": 4}, []
