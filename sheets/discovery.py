@@ -58,14 +58,17 @@ def _concept_row(discovery: Discovery, index: int) -> Image.Image:
     name, role = f"<{found.names[index]}>", found.concepts[index].role
     label = column([text(name, LABEL_WIDTH, size=18), text(role, size=12)], gap=0)
     shown = row([label, *samples, blank(TILE // 8, 1), *pictures])
-    return column([shown, *_likeness(found.concepts[index])], gap=2)
+    return column([shown, *_notes(found.concepts[index])], gap=2)
 
 
-def _likeness(concept: Concept) -> list[Image.Image]:
-    if (likeness := concept.likeness) is None:
-        return []
-    words = f"{likeness.summary}. {likeness.advice(concept.lora is not None)}"
-    return [row([blank(LABEL_WIDTH, 1), text(words, size=13)])]
+def _notes(concept: Concept) -> list[Image.Image]:
+    notes = []
+    if concept.trigger and not concept.vectors:
+        notes.append(text(f"Trigger: {concept.trigger}", CHART_WIDTH, size=13))
+    if likeness := concept.likeness:
+        advice = likeness.advice(concept.lora is not None)
+        notes.append(text(f"{likeness.summary}. {advice}", size=13))
+    return [row([blank(LABEL_WIDTH, 1), note]) for note in notes]
 
 
 def _where(found: ConceptSet, number: int, index: int) -> Tensor:

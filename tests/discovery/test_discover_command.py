@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import comfy.sd
+import comfy.utils
 import pytest
 import torch
 from outcomes import assert_same
@@ -107,6 +108,20 @@ def test_what_it_writes_can_be_shared_and_its_whole_sheet_is_private(folder, tmp
             return row.tobytes() in image.tobytes()
 
     assert has_a_picture(sheet) and not has_a_picture(out / "photos" / "sheet.png")
+
+
+def test_its_loras_load_in_the_host_and_its_report_gives_their_triggers(
+    folder, checkpoint, tmp_path, caplog
+):
+    assert main(arguments(folder, tmp_path, "--learn", "lora", "--words", "bag")) == 0
+    saved = tmp_path / "photos"
+    assert json.loads((saved / "report.json").read_text())["triggers"] == ["bag", "bag"]
+    concept, path = load_concepts(saved).concepts[0], saved / "photos_c1.lora.safetensors"
+    assert load_concepts(path).concepts[0].identity == concept.identity
+    weights = comfy.utils.load_torch_file(str(path))
+    model, _ = comfy.sd.load_lora_for_models(checkpoint.model, checkpoint.clip, weights, 1, 1)
+    assert len(model.patches) == len(concept.lora.layers) and "not loaded" not in caplog.text
+    assert any(factors.up.any() for factors in concept.lora.layers.values())
 
 
 def test_it_trains_on_the_groups_of_a_corrected_report(folder, tmp_path, capsys):

@@ -32,6 +32,7 @@ class Discovery:
         return {
             "concepts": self.concepts.names,
             "identities": [concept.identity for concept in self.concepts.concepts],
+            "triggers": [None if c.vectors else c.trigger for c in self.concepts.concepts],
             "roles": self.concepts.roles,
             "pictures": [picture.name for picture in self.concepts.pictures],
             "weights": self.concepts.weights.tolist(),
