@@ -1,4 +1,4 @@
-"""Run a workflow that was made for Stable Diffusion on the demo's models."""
+"""Run a workflow that was made for a real model on the demo's models."""
 
 import argparse
 import json
@@ -6,17 +6,18 @@ from typing import Any
 
 from .garments import RESOLUTION
 from .host import PACK
-from .server import Graph
+from .server import Graph, node
 
 FOLDER = PACK / "workflows"
 # Each example's name, title and description, in the order of the Templates list.
 LISTED = json.loads((PACK / "js" / "examples.json").read_text(encoding="utf-8"))
 NAMES = [name for name, _, _ in LISTED]
-MADE_FOR = 512  # the side of the examples' pictures
-LENGTHS = {  # the inputs that are in pixels, by node type
-    "EmptyLatentImage": ("width", "height"),
-    "GrowMask": ("expand",),
+LENGTHS = {  # by node type: the inputs that are in pixels, and the side of the examples' pictures
+    "EmptyLatentImage": {"width": 512, "height": 512},
+    "EmptySD3LatentImage": {"width": 1024, "height": 1024},
+    "GrowMask": {"expand": 512},
 }
+FLOW_LOADERS = ("UNETLoader", "CLIPLoader", "VAELoader")  # as the flow demo's outputs are ordered
 DEMO_CLIP = "open_clip/demo-clip"
 
 # The demo's stand-ins for what a user would download or bring, by input and value.
@@ -63,17 +64,22 @@ def example(name: str) -> Graph:
 
 def settings_in(name: str, kind: str) -> dict[str, Any]:
     """The widgets' values on an example's one node of that type, as the demo runs it."""
-    (inputs,) = (node["inputs"] for node in example(name).values() if node["class_type"] == kind)
+    (inputs,) = (each["inputs"] for each in example(name).values() if each["class_type"] == kind)
     return {key: value for key, value in inputs.items() if not isinstance(value, list)}
 
 
 def on_the_demo(graph: Graph) -> Graph:
-    for node in graph.values():
-        inputs = node["inputs"]
+    links = {}
+    for key, each in list(graph.items()):
+        if each["class_type"] in FLOW_LOADERS:
+            links[str([key, 0])] = ["flow", FLOW_LOADERS.index(graph.pop(key)["class_type"])]
+            graph["flow"] = node("ConceptDemoFlowCheckpoint")
+    for each in graph.values():
+        inputs = each["inputs"]
         for name, value in inputs.items():
-            inputs[name] = STAND_INS.get((name, str(value)), value)
-        if node["class_type"] == "CheckpointLoaderSimple":
-            node.update(class_type="ConceptDemoCheckpoint", inputs={})
-        for length in LENGTHS.get(node["class_type"], ()):
-            inputs[length] = inputs[length] * RESOLUTION // MADE_FOR
+            inputs[name] = links.get(str(value)) or STAND_INS.get((name, str(value)), value)
+        if each["class_type"] == "CheckpointLoaderSimple":
+            each.update(class_type="ConceptDemoCheckpoint", inputs={})
+        for length, made_for in LENGTHS.get(each["class_type"], {}).items():
+            inputs[length] = inputs[length] * RESOLUTION // made_for
     return graph

@@ -46,6 +46,7 @@ SHOWN = {
 CHANGES: dict[str, dict[str, Any]] = {
     "DiscoverConcepts": {"steps": 60, "samples": 1},
     "EmptyLatentImage": {"batch_size": 9},
+    "EmptySD3LatentImage": {"batch_size": 9},
     "KSampler": {"steps": 12, "cfg": 4},
     "KMMGenerate": {"count": 16},
     "ConceptEvaluate": {"class_names": "trousers, pullover, dress, sneaker, bag"},
@@ -57,6 +58,9 @@ OWN_CHANGES: dict[tuple[str, str], dict[str, Any]] = {
     ("scene_parts", "2"): {"folder": "scenes"},
     ("save_training_set", "1"): {"folder": THINGS, "ignore_colour": False},
     ("sort_by_groups", "1"): {"num_groups": 5},
+    ("z_image", "2"): {"folder": THINGS, "ignore_colour": False},
+    ("krea_2", "2"): {"folder": THINGS, "ignore_colour": False},
+    ("krea_2", "7"): {"prompt": "a photo of a <c2>"},
     ("compose_regions", "4"): {"batch_size": 2},
     ("inpaint_concept", "8"): {"image": "two.png"},
     ("evaluate_concepts", "1"): {"folder": THINGS},

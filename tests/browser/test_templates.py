@@ -9,7 +9,14 @@ from jobs import quickly, run
 from PIL import Image
 from playwright.sync_api import expect
 
-from concept_discovery.demo.examples import FOLDER, LISTED, NAMES, api_version, workflow
+from concept_discovery.demo.examples import (
+    FLOW_LOADERS,
+    FOLDER,
+    LISTED,
+    NAMES,
+    api_version,
+    workflow,
+)
 
 TITLE_HEIGHT = 30
 CHOSEN = {
@@ -63,7 +70,9 @@ def test_each_example_has_a_thumbnail_an_api_version_a_note_and_its_models():
         nodes = workflow(name)["nodes"]
         (note,) = (n["widgets_values"][0] for n in nodes if n["type"] == "MarkdownNote")
         for node in nodes:
-            if node["type"] == "CheckpointLoaderSimple":
+            if node.get("title") == "Train on RAW":  # which none of ComfyUI's templates links
+                assert node["widgets_values"][0] in note
+            elif node["type"] in ("CheckpointLoaderSimple", *FLOW_LOADERS):
                 (model,) = node["properties"]["models"]
                 assert model["name"] == node["widgets_values"][0]
                 assert model["url"] in note
@@ -77,6 +86,16 @@ def test_the_starter_goes_from_the_board_to_a_picture_through_a_lora():
     assert inputs["DiscoverConcepts"]["learn"] == "lora"
     assert graph[inputs["DiscoverConcepts"]["groups"][0]]["class_type"] == "ConceptGroups"
     assert graph[inputs["KSampler"]["positive"][0]]["class_type"] == "ConceptANDComposer"
+
+
+@pytest.mark.parametrize("name", ["z_image", "krea_2"])
+def test_a_flow_example_trains_on_the_base_model_and_draws_with_turbo(name):
+    graph = api_version(name)
+    inputs = {node["class_type"]: node["inputs"] for node in graph.values()}
+    trains, draws = (graph[inputs[kind]["model"][0]] for kind in ("DiscoverConcepts", "KSampler"))
+    assert "turbo" not in trains["inputs"]["unet_name"]
+    assert "turbo" in draws["inputs"]["unet_name"]
+    assert (inputs["KSampler"]["steps"], inputs["KSampler"]["cfg"]) == (8, 1)
 
 
 def test_the_examples_leave_the_packs_settings_at_their_defaults(server):
