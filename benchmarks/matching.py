@@ -1,4 +1,4 @@
-"""The default against the paper's 1,000 Adam steps, on a trained DCGAN with ResNet-18 features."""
+"""The default against the paper's 1,000 Adam steps, on a trained DCGAN of faces."""
 
 import argparse
 import os
@@ -21,14 +21,22 @@ from ..networks.gans import build_generator
 from ..sheets.layout import TILE, page, row, tile
 from ._timing import clock
 
-SHAPES = ((2, 1), (3, 2), (4, 1), (6, 2), (8, 4))  # m and n
+SHAPES = ((1, 1), (3, 2), (8, 4))  # m and n
+RESNET = "timm/resnet18.a1_in1k"
 SIZE = 64  # the GAN's own. Enlarged to the ResNet's usual 224 px, a step costs 3 to 5 times more.
 
 
-def resnet(size: int = SIZE) -> Extractor:
-    extractor = load_extractor("timm/resnet18.a1_in1k")
+def resnet(size: int = SIZE, layer: str = "", grid: int = 1) -> Extractor:
+    extractor = load_extractor(RESNET, layer, grid)
     extractor.size = size
     return extractor
+
+
+def example_networks(size: int = 224) -> Networks:
+    """The face GAN, seen as the examples' two extractors see it."""
+    file = Path(os.environ["CONCEPT_SAMPLES"], "gans", "dcgan_faces64.pth")
+    mixture = [(resnet(size, "layer1", 8), 0.5), (load_extractor("pixels"), 0.5)]
+    return Networks(build_generator(read_gan(file)), mixture)
 
 
 def input_sets(gan: Generator, photos: Path) -> Iterator[tuple[str, list[Tensor], int]]:
@@ -61,9 +69,8 @@ def main() -> None:
         print("Skipped: CONCEPT_SAMPLES is not set.")
         return
     samples = Path(os.environ["CONCEPT_SAMPLES"])
-    gan = build_generator(read_gan(samples / "gans" / "dcgan_faces64.pth"))
-    networks = Networks(gan, [(resnet(options.size), 1)])
-    sets = list(input_sets(gan, samples / "photos" / "imagenette"))[: options.sets]
+    networks = example_networks(options.size)
+    sets = list(input_sets(networks.gan, samples / "photos" / "imagenette"))[: options.sets]
 
     first = timed(networks, *sets[0][1:], "fast")
     print(f"The first set, with the pool still to draw: {first['seconds']:.1f} s\n")

@@ -1,7 +1,7 @@
 """The paper's three claims on the demo GAN. A classifier judges; the inputs are unseen pictures."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from statistics import mean
 
 import torch
@@ -12,8 +12,9 @@ from ..demo.judge import judge
 from ..demo.training.gan import WEIGHTS
 from ..formats.gans import read_gan
 from ..kernels.matching.generator import render
-from ..kernels.matching.search import MatchSettings, Networks, match
+from ..kernels.matching.search import Match, MatchSettings, Networks, match
 from ..kernels.matching.similarity import KERNELS
+from ..kernels.matching.sweep import sweep
 from ..kernels.matching.weights import sweep_weights
 from ..networks.extractors import load_extractor
 from ..networks.gans import build_generator
@@ -36,10 +37,14 @@ def mixed_sets(size: int, trials: int, seed: int = 0) -> Iterator[Garments]:
 
 
 def judged(
-    networks: Networks, inputs: Garments, weights: Tensor, settings: MatchSettings
+    networks: Networks,
+    inputs: Garments,
+    weights: Tensor,
+    settings: MatchSettings,
+    solver: Callable[..., Match] = match,
 ) -> tuple[Tensor, Tensor]:
     """Whether each output has each input's garment [outputs, m], and its tint."""
-    found = match(networks, list(inputs.pictures), weights, settings)
+    found = solver(networks, list(inputs.pictures), weights, settings)
     garments, tints = judge(render(networks.gan, found.latents, networks.device))
     return garments[:, None] == inputs.garments, tints[:, None] == inputs.tints
 
@@ -47,7 +52,7 @@ def judged(
 def moved_by_weights(trials: int, steps: int = 0) -> Tensor:
     """How often an output has an input's garment and its tint, as its weight rises: [2, frames]."""
     networks, settings = demo_networks("pixels"), MatchSettings(count=1, steps=steps)
-    sweeps = [judged(networks, pair, SWEEP, settings) for pair in mixed_sets(2, trials)]
+    sweeps = [judged(networks, pair, SWEEP, settings, sweep) for pair in mixed_sets(2, trials)]
     first, second = torch.stack([torch.stack(s) for s in sweeps]).float().mean(0).unbind(-1)
     return (first.flip(1) + second) / 2
 

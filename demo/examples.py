@@ -26,6 +26,7 @@ STAND_INS = {
     ("folder", "new pictures"): "garments",
     ("folder", "paintings"): "garments",
     ("folder", "scenes"): "garments",
+    ("folder", "references"): "garments",
     ("folder", "faces"): "garments",
     ("folder", "generated"): "garments",
     ("originals", "pictures"): "garments",
@@ -33,6 +34,7 @@ STAND_INS = {
     ("ignore_colour", "False"): True,  # each kind of garment comes in every tint
     ("gan_name", "ffhq.pkl"): "dcgan_garments.pth",
     ("extractor", "timm/resnet18.a1_in1k"): "pixels",
+    ("layer", "layer1"): "",
     ("extractor", "timm/resnet50.tv_in1k"): DEMO_CLIP,
     ("extractor", "open_clip/ViT-B-32/openai"): DEMO_CLIP,
 }

@@ -41,6 +41,7 @@ SHOWN = {
     "kmm_triangle": "5",
     "kmm_concept": "7",
     "kmm_generate": "3",
+    "kmm_interpolate": "frames",
 }
 # By node type: settings that fill a thumbnail, and words that the demo's models know.
 CHANGES: dict[str, dict[str, Any]] = {
@@ -112,6 +113,8 @@ def graph_for(server: Server, name: str) -> Graph:
         each["inputs"] |= CHANGES.get(each["class_type"], {}) | OWN_CHANGES.get((name, key), {})
         if each["class_type"] == "ConceptGroups":
             graph["sheet"] = node("PreviewImage", images=[key, 1])
+        elif each["class_type"] == "KMMInterpolate":
+            graph["frames"] = node("PreviewImage", images=[key, 0])
     return graph
 
 

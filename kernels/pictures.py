@@ -108,12 +108,17 @@ def resized(pictures: Tensor, height: int, width: int) -> Tensor:
     return scaled.reshape(*pictures.shape[:-2], height, width)
 
 
+def central(pictures: Tensor, height: int, width: int) -> Tensor:
+    """The largest central part of [..., H, W] that has those proportions."""
+    rows, columns = pictures.shape[-2:]
+    high = min(rows, max(1, round(columns * height / width)))
+    wide = min(columns, max(1, round(rows * width / height)))
+    return pictures.narrow(-2, (rows - high) // 2, high).narrow(-1, (columns - wide) // 2, wide)
+
+
 def square(pictures: Tensor, size: int) -> Tensor:
     """The central square of [..., C, H, W], scaled to `size` and never stretched."""
-    height, width = pictures.shape[-2:]
-    side = min(height, width)
-    crop = pictures.narrow(-2, (height - side) // 2, side).narrow(-1, (width - side) // 2, side)
-    return resized(crop, size, size)
+    return resized(central(pictures, 1, 1), size, size)
 
 
 def squares(pictures: Iterable[Tensor], size: int) -> Tensor:

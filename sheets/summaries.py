@@ -88,9 +88,10 @@ def gan_summary(architecture: str, gan: Generator) -> Summary:
     return Summary(heading, problem=doubt if gan.likely_classes else "")
 
 
-def match_summary(report: Report) -> Summary:
-    each = report["mmd2_each"]
-    ending = "and converged" if report["converged"] else "to the limit"
+def match_summary(report: Report, names: Sequence[str]) -> Summary:
+    """`names` are the inputs'."""
+    each, beyond = report["mmd2_each"], [names[index] for index in report["beyond"]]
+    ending = "until it gained no more" if report["converged"] else "to the limit"
     lines = [
         Line("MMD²", f"{report['mmd2']:.3g}", "Lower is closer. 0 is perfect"),
         Line("At the start", f"{report['mmd2_start']:.3g}"),
@@ -100,9 +101,10 @@ def match_summary(report: Report) -> Summary:
     if len(each) > 1:
         worst = f"Frame {each.index(max(each)) + 1} of {len(each)}. The others are means"
         lines.insert(1, Line("Worst frame", f"{max(each):.3g}", worst))
-    return Summary(
-        f"Searched {report['space']} for {counted(report['steps'], 'step')}, {ending}", lines
-    )
+    heading = f"Searched {report['space']} for {counted(report['steps'], 'step')}, {ending}"
+    listed = ", ".join(beyond[:3]) + (f" and {len(beyond) - 3} more" if beyond[3:] else "")
+    problem = f"Beyond the GAN, which drew nothing close: {listed}." if beyond else ""
+    return Summary(heading, lines, problem)
 
 
 def label_summary(predictions: Sequence[Prediction], probe: float | None = None) -> Summary:

@@ -34,9 +34,13 @@ def loaded_together(*managed: Managed[torch.nn.Module], working_memory: int = 0)
     with torch.inference_mode():
         patchers = [each.patcher for each in managed]
         memory.load_models_gpu(patchers, memory_required=working_memory, force_full_load=True)
-        # --novram overrules force_full_load, and only the host's own layers can be streamed.
         for patcher in patchers:
-            if patcher.loaded_size() < patcher.model_size():
-                patcher.load(patcher.load_device, full_load=True)
+            load_fully(patcher)
     with differentiable(*(each.network for each in managed)):
         yield
+
+
+def load_fully(patcher: comfy.model_patcher.ModelPatcher) -> None:
+    """After the host's loading, which may stop short: it can stream only its own layers."""
+    if patcher.loaded_size() < patcher.model_size():
+        patcher.load(patcher.load_device, full_load=True)

@@ -82,6 +82,14 @@ class Generator(torch.nn.Module):
                 row.normal_(generator=random)
         return z
 
+    def check_takes(self, latents: Latents) -> None:
+        if (shape := latents.codes.shape[1:]) != self.code_shape:
+            raise UserError(
+                f"These latents have the shape {list(shape)}, but this GAN takes "
+                f"{list(self.code_shape)}. Load the GAN that they were made with, with the same "
+                "`classes`."
+            )
+
     def check_can_draw(self, count: int, label: int) -> None:
         DRAWN.check(count * math.prod(self.resolution), f"A batch of {count:,} pictures")
         if not 0 <= label < self.classes:
@@ -120,12 +128,8 @@ def render(
     gan: Generator, latents: Latents, device: torch.device, observe: Observer = unobserved
 ) -> Tensor:
     """Pictures [n, 3, H, W] on the CPU."""
-    count, *shape = latents.codes.shape
-    if tuple(shape) != gan.code_shape:
-        raise UserError(
-            f"These latents have the shape {shape}, but this GAN takes {list(gan.code_shape)}. "
-            "Load the GAN that they were made with."
-        )
+    gan.check_takes(latents)
+    count = len(latents.codes)
     gan.check_can_draw(count, latents.label)
     pictures = torch.empty(count, *gan.resolution, 3).movedim(-1, 1)
     for start in range(0, count, gan.batch_size):

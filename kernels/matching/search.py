@@ -1,7 +1,7 @@
 """Find latents whose pictures have the mean embedding of the inputs: the paper's equation 5."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
@@ -13,12 +13,13 @@ from ..errors import UserError
 from ..features import Extractor
 from ..pictures import THUMBNAIL_SIZE, square, squares
 from ..progress import Observer, Progress, unobserved
-from .chunks import chunk_size, loss_and_gradient
-from .descent import Descent, descend
+from .descent import Descent, Iterate, Restart, descend
 from .generator import Generator, Latents, Style
 from .mmd import Discrepancy
+from .objective import Objective
 from .pool import draw_pool
-from .similarity import Similarity
+from .reach import Reach
+from .similarity import DEFAULT_KERNEL, Similarity
 from .spaces import Space, SpaceName, search_space
 from .whitening import Whitened
 
@@ -26,10 +27,12 @@ Method = Literal["fast", "paper"]
 
 DESCENTS: dict[Method, Descent] = {
     "fast": Descent(
-        Whitened, rate=0.1, most_steps=180, cooling=2 / 3, patience=15, tolerance=0.05, sharing=20
+        Whitened, rate=0.1, most_steps=160, cooling=2 / 3, patience=15, tolerance=0.05, attempts=3
     ),
     "paper": Descent(torch.optim.Adam, rate=0.05, most_steps=1000),
 }
+PRIOR = 0.3  # of the fast method; see Objective
+SETTLED = 100  # steps, after which an input that is still missed is beyond the GAN
 CPU = torch.device("cpu")
 PREVIEW_EVERY, PREVIEWED = 10, 9  # steps and pictures
 
@@ -40,7 +43,7 @@ class MatchSettings:
     steps: int = 0  # 0 leaves it to the method
     seed: int = 0
     method: Method = "fast"
-    kernel: str = "inverse multiquadric"
+    kernel: str = DEFAULT_KERNEL
     width: float = 1.0  # in median distances
     space: SpaceName = "W"
     style: Style = field(default_factory=Style)
@@ -82,99 +85,124 @@ def match(
     observe: Observer = unobserved,
 ) -> Match:
     """Solve one problem for each row of `weights` [P, m], all in one batch."""
-    gan, count, descent = networks.gan, settings.count, settings.descent
-    gan.check_can_draw(len(weights) * count, settings.style.label)
+    networks.gan.check_can_draw(len(weights) * settings.count, settings.style.label)
     if not pictures or not (weights.sum(1) > 0).all():
         raise UserError("There is nothing to match. Give a picture with a weight above 0.")
-    used = weights.any(0)
-    pictures = [picture for picture, wanted in zip(pictures, used, strict=True) if wanted]
+    used = weights.any(0).nonzero().flatten().tolist()
     weights = weights[:, used].double() / weights.double().sum(1, keepdim=True)
-
-    inputs = _input_features(networks, pictures, observe)
-    size = max(settings.pool, 2 * count)
-    pool = draw_pool(
-        gan, networks.extractors, settings.style, size, settings.seed, networks.device, observe
-    )
-    shares = [share for _, share in networks.mixture]
-    similarity = Similarity.fitted(settings.kernel, shares, inputs, pool.features, settings.width)
-    discrepancy = Discrepancy(similarity, torch.cat(inputs, 1), weights)
-
-    candidates = torch.cat(list(pool.features), 1)
-    chosen = at_random = torch.arange(count).expand(len(weights), -1)
-    if settings.method == "fast":
-        chosen = discrepancy.herded(candidates, count)
-    space = search_space(gan, settings.style, networks.device, settings.space)
-    start = space.from_z(pool.z)[chosen]
-
-    objective = _Objective(networks, space, discrepancy, start, settings, observe)
-    confine = partial(
-        space.confined, max_drift=settings.max_drift if settings.method == "fast" else math.inf
-    )
-    for iterate in descend(objective, confine, objective.shared, start, descent):
-        if iterate.step == 0:
-            first = iterate
-        objective.progress = Progress("Matching", iterate.step, iterate.last_step)
-        if iterate.step % PREVIEW_EVERY == 0:
-            observe(replace(objective.progress, preview=_preview(space, iterate.points)))
-
-    codes = space.codes(iterate.points.flatten(0, 1)).cpu().contiguous()
-    report = {
-        "mmd2_start": float(first.losses.mean()),
-        "mmd2": float(iterate.losses.mean()),
-        "mmd2_each": iterate.losses.tolist(),
-        "mmd2_random": float(discrepancy(candidates[at_random]).mean()),
-        "drift": float(space.drift(iterate.points).mean()),
-        "steps": iterate.step,
-        "converged": iterate.step < descent.most_steps,
-        "space": space.name,
-        "kernel": settings.kernel,
-        "widths": list(similarity.widths),
-        "chunk": objective.chunk,
-        "pool_reused": pool.reused,
-    }
-    return Match(Latents(codes, settings.style.label), report)
+    search = Search(networks, [pictures[index] for index in used], settings, observe)
+    found = search.solved(weights)
+    result = search.result(weights, found.points, found.step)
+    result.report["beyond"] = [used[index] for index in result.report["beyond"]]
+    return result
 
 
-class _Objective:
-    """The discrepancies [P] of points [P, n, ...], and their gradient."""
+class Search:
+    """What all weightings [P, m] of the same inputs share. Points are [P, n, ...]."""
 
     def __init__(
         self,
         networks: Networks,
-        space: Space,
-        discrepancy: Discrepancy,
-        start: Tensor,
+        pictures: Sequence[Tensor],
         settings: MatchSettings,
         observe: Observer,
     ) -> None:
-        self.networks, self.space, self.discrepancy = networks, space, discrepancy
-        self.observe, self.progress = observe, Progress("Matching", 0, settings.descent.most_steps)
-        self.chunk = total = math.prod(start.shape[:2])
-        if total > 1:
-            self.chunk = min(total, chunk_size(self._features, start[0, 0], settings.memory))
+        self.networks, self.settings, self.observe = networks, settings, observe
+        self.fast, self.progress, self.chunk = settings.method == "fast", Progress("", 0, 1), 1
+        gan, style, device = networks.gan, settings.style, networks.device
+        inputs = _input_features(networks, pictures, observe)
+        size = max(settings.pool, 2 * settings.count)
+        self.pool = draw_pool(gan, networks.extractors, style, size, settings.seed, device, observe)
+        shares = [share for _, share in networks.mixture]
+        self.similarity = Similarity.fitted(
+            settings.kernel, shares, inputs, self.pool.features, settings.width
+        )
+        self.inputs, self.candidates = torch.cat(inputs, 1), torch.cat(list(self.pool.features), 1)
+        self.reach = Reach(self.similarity, self.inputs, self.candidates)
+        self.space = search_space(gan, style, device, settings.space)
+        self.starts, self.restarts = self.space.from_z(self.pool.z), 0
 
-    def __call__(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        # Weightings do not interact, so only one that is larger than a chunk needs two passes.
-        together = max(1, self.chunk // points.shape[1])
-        results = [
-            self._solve(points, slice(first, first + together))
-            for first in range(0, len(points), together)
-        ]
-        losses, gradients = zip(*results, strict=True)
-        return torch.cat(losses), torch.cat(gradients).view_as(points)
+    def solved(self, weights: Tensor) -> Iterate:
+        """From the pool, by the settings' method."""
+        start = self.starts[self._chosen(self._discrepancy(weights))]
+        restart = partial(self._restarted, self._owed(weights))
+        descent = self.settings.descent
+        return self.descended(weights, start, descent, self.confined, "Matching", restart)
+
+    def descended(
+        self,
+        weights: Tensor,
+        start: Tensor,
+        descent: Descent,
+        confine: Callable[[Tensor], Tensor],
+        stage: str,
+        restart: Restart | None = None,
+    ) -> Iterate:
+        self.progress = Progress(stage, 0, descent.most_steps)
+        discrepancy, prior = self._discrepancy(weights), PRIOR * self.fast
+        objective = Objective(
+            self._features, discrepancy, self.space, prior, start, self.settings.memory
+        )
+        self.chunk = max(self.chunk, objective.chunk)
+        for iterate in descend(objective, confine, start, descent, restart):
+            self.progress = Progress(stage, iterate.step, iterate.last_step)
+            if iterate.step % PREVIEW_EVERY == 0:
+                self.observe(replace(self.progress, preview=_preview(self.space, iterate.points)))
+        return iterate
+
+    def confined(self, points: Tensor) -> Tensor:
+        return self.space.confined(points, self.settings.max_drift if self.fast else math.inf)
+
+    def result(self, weights: Tensor, points: Tensor, steps: int) -> Match:
+        discrepancy, features = self._discrepancy(weights), self._seen(points)
+        mmd2, most_steps = discrepancy(features), self.settings.descent.most_steps
+        owed = self._owed(weights).any(0) & (most_steps >= SETTLED)
+        at_random = self.candidates[: self.settings.count].expand(len(weights), -1, -1)
+        report = {
+            "mmd2_start": float(discrepancy(self.candidates[self._chosen(discrepancy)]).mean()),
+            "mmd2": float(mmd2.mean()),
+            "mmd2_each": mmd2.tolist(),
+            "mmd2_random": float(discrepancy(at_random).mean()),
+            "drift": float(self.space.drift(points).mean()),
+            "steps": steps,
+            "converged": steps < most_steps,
+            "restarts": self.restarts,
+            "beyond": self.reach.beyond(features.flatten(0, 1), owed).nonzero()[:, 0].tolist(),
+            "space": self.space.name,
+            "kernel": self.settings.kernel,
+            "widths": list(self.similarity.widths),
+            "chunk": self.chunk,
+            "pool_reused": self.pool.reused,
+        }
+        codes = self.space.codes(points.flatten(0, 1)).cpu().contiguous()
+        return Match(Latents(codes, self.settings.style.label), report)
+
+    def _discrepancy(self, weights: Tensor) -> Discrepancy:
+        return Discrepancy(self.similarity, self.inputs, weights)
+
+    def _chosen(self, discrepancy: Discrepancy) -> Tensor:
+        """The starts [P, n], as indices into the pool."""
+        if self.fast:
+            return discrepancy.herded(self.candidates, self.settings.count)
+        return torch.arange(self.settings.count).expand(len(discrepancy.weights), -1)
+
+    def _owed(self, weights: Tensor) -> Tensor:
+        """Whether an input's share is an output or more, rounding aside."""
+        return weights * self.settings.count > 1 - 1e-6
+
+    def _restarted(self, owed: Tensor, points: Tensor, attempt: int) -> Tensor:
+        points = points.clone()
+        for row, outputs in enumerate(self._seen(points) if owed.any() else ()):
+            for output, sample in self.reach.restarts(outputs, owed[row], attempt).items():
+                points[row, output] = self.starts[sample]
+                self.restarts += 1
+        return points
 
     @torch.no_grad()
-    def shared(self, points: Tensor) -> Tensor:
-        """Each weighting's pick from all the points, which frees it from a poor local minimum."""
-        everyone = points.flatten(0, 1)
-        features = torch.cat([self._features(part) for part in everyone.split(self.chunk)])
-        return everyone[self.discrepancy.herded(features, points.shape[1])]
-
-    def _solve(self, points: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
-        def loss(features: Tensor) -> Tensor:
-            return self.discrepancy(features.unflatten(0, (-1, points.shape[1])), rows)
-
-        return loss_and_gradient(loss, self._features, points[rows].flatten(0, 1), self.chunk)
+    def _seen(self, points: Tensor) -> Tensor:
+        """Features [P, n, F]."""
+        parts = points.flatten(0, 1).split(self.networks.gan.batch_size)
+        return torch.cat([self._features(part) for part in parts]).unflatten(0, points.shape[:2])
 
     def _features(self, points: Tensor) -> Tensor:
         self.observe(self.progress)  # a cancel need not wait for the end of a long step

@@ -36,9 +36,10 @@ def polynomial(a: Tensor, b: Tensor) -> Tensor:
     return (1 + a @ b.mT) ** 3
 
 
+DEFAULT_KERNEL = "inverse multiquadric"
 # Each has a width of 1. The features are scaled to suit.
 KERNELS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "inverse multiquadric": inverse_multiquadric,
+    DEFAULT_KERNEL: inverse_multiquadric,
     "gaussian": gaussian,
     "laplacian": laplacian,
     "linear": linear,

@@ -1,7 +1,8 @@
-"""Where the inputs' weights come from: typed text, a sweep, or a discovered concept."""
+"""Where the inputs' weights come from: typed text, a sweep, a discovered concept or a group."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,9 +10,17 @@ from torch import Tensor
 from ..concepts.concept import ConceptSet, Source
 from ..concepts.sources import find_among
 from ..errors import UserError
+from ..grouping.groups import Groups
 from .typed_weights import typed_weights
 
 MOST_ALONG_A_TRIANGLE = 32  # 528 frames
+GROUP_SIDE = 1024  # pixels of the shorter side that a group's pictures are read with
+
+
+class Weighted(NamedTuple):
+    pictures: list[Tensor]
+    weights: Tensor
+    names: list[str]
 
 
 def parse_weights(text: str, count: int, of: str = "picture") -> Tensor:
@@ -49,14 +58,12 @@ def sweep_weights(corners: int, points: int) -> Tensor:
     return torch.tensor(parts, dtype=torch.float64) / last
 
 
-def concept_inputs(
-    concepts: ConceptSet, name: str, originals: Sequence[Tensor] = ()
-) -> tuple[list[Tensor], Tensor]:
+def concept_inputs(concepts: ConceptSet, name: str, originals: Sequence[Tensor] = ()) -> Weighted:
     """A concept's pictures, strongest first, and its weights in them.
 
     A set keeps only thumbnails. `originals`, in any order, supply the pictures at full size.
     """
-    index = concepts.index(name.strip().removeprefix("<").removesuffix(">"))
+    index = concepts.index(_bare(name))
     chosen = concepts.strongest_pictures(index)
     if not chosen:
         raise UserError(
@@ -65,8 +72,9 @@ def concept_inputs(
             "store is."
         )
     sources, weights = [concepts.pictures[i] for i in chosen], concepts.weights[chosen, index]
+    names = [source.name for source in sources]
     if not originals:
-        return [source.picture for source in sources], weights
+        return Weighted([source.picture for source in sources], weights, names)
     known = [Source.of("", picture) for picture in originals]
     pictures = []
     for source, found in zip(sources, find_among(sources, known), strict=True):
@@ -76,4 +84,18 @@ def concept_inputs(
                 "were discovered from, or none to use the set's thumbnails."
             )
         pictures.append(originals[found])
-    return pictures, weights
+    return Weighted(pictures, weights, names)
+
+
+def group_inputs(groups: Groups, name: str) -> Weighted:
+    """A group's pictures with equal weights, less near-duplicates, which would count twice."""
+    if (name := _bare(name)) not in groups.names:
+        raise UserError(f"There is no group '{name}'. The groups are {', '.join(groups.names)}.")
+    members = groups.members[:, groups.names.index(name)].nonzero().flatten().tolist()
+    chosen = [index for index in members if groups.duplicates.get(index) not in members]
+    names = [groups.sources[index].name for index in chosen]
+    return Weighted(groups.pictures.read(chosen, GROUP_SIDE), torch.ones(len(chosen)), names)
+
+
+def _bare(name: str) -> str:
+    return name.strip().removeprefix("<").removesuffix(">")

@@ -1,4 +1,4 @@
-"""Load GAN and GAN Generate."""
+"""Load GAN, GAN Generate and GAN Interpolate."""
 
 import logging
 from pathlib import Path
@@ -20,17 +20,20 @@ from ...kernels.matching.generator import (
     random_latents,
     render,
 )
+from ...kernels.matching.paths import walk
 from ...networks.gans import build_generator
 from ...sheets.summaries import gan_summary
 from ..showing import show_summary
 from ..sockets import seed_input, to_image
-from .inputs import CATEGORY, Gan, GanLatents, style_inputs
-
-StyleGanLatent = io.Custom("STYLEGAN_LATENT")  # ComfyUI-StyleGan's socket: W+ [n, layers, W]
+from .inputs import CATEGORY, Gan, GanLatents, StyleGanLatent, style_inputs
 
 
 def _file(name: str) -> Path:
     return chosen_file(name, gan_files(SUFFIXES), "models/gan or models/stylegan")
+
+
+def _ours(latents: Latents | torch.Tensor) -> Latents:
+    return Latents(latents.detach().cpu()) if isinstance(latents, torch.Tensor) else latents
 
 
 class LoadGAN(io.ComfyNode):
@@ -133,7 +136,59 @@ class Generate(io.ComfyNode):
                 latents = random_latents(
                     network, count, Style(label, truncation), random, gan.device
                 )
-            elif isinstance(latents, torch.Tensor):
-                latents = Latents(latents.detach().cpu())
+            latents = _ours(latents)
             pictures = render(network, latents, gan.device, NodeProgress())
         return io.NodeOutput(to_image(pictures), latents, latents.codes.to(gan.device))
+
+
+class Interpolate(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="KMMInterpolate",
+            display_name="GAN Interpolate",
+            category=CATEGORY,
+            description="Walks smoothly through a GAN's latents, for an animation.",
+            inputs=[
+                Gan.Input("gan", tooltip="From Load GAN."),
+                io.MultiType.Input(
+                    "latents",
+                    [GanLatents, StyleGanLatent],
+                    tooltip="The stops, in order: from a match, GAN Generate or a file.",
+                ),
+                io.Int.Input(
+                    "frames", default=48, min=2, max=4096, tooltip="How many to draw in all."
+                ),
+                io.Boolean.Input(
+                    "loop",
+                    default=False,
+                    optional=True,
+                    tooltip="Goes on from the last stop to the first, to repeat without a jump.",
+                ),
+                io.MultiType.Input(
+                    "more_latents",
+                    [GanLatents, StyleGanLatent],
+                    optional=True,
+                    tooltip="Further stops, such as those of another match.",
+                ),
+            ],
+            outputs=[
+                io.Image.Output(display_name="images", tooltip="The frames, in order."),
+                GanLatents.Output(display_name="latents", tooltip="One for each frame."),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        gan: Managed[Generator],
+        latents: Latents | torch.Tensor,
+        frames: int,
+        loop: bool = False,
+        more_latents: Latents | torch.Tensor | None = None,
+    ) -> io.NodeOutput:
+        stops = [_ours(each) for each in (latents, more_latents) if each is not None]
+        path = walk(gan.network, stops, frames, loop)
+        with gan.loaded() as network:
+            pictures = render(network, path, gan.device, NodeProgress())
+        return io.NodeOutput(to_image(pictures), path)

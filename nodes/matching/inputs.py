@@ -13,6 +13,7 @@ from .. import sockets
 CATEGORY = f"{sockets.CATEGORY}/GAN"
 
 Gan = io.Custom("KMM_GAN")  # a Managed[Generator]
+StyleGanLatent = io.Custom("STYLEGAN_LATENT")  # ComfyUI-StyleGan's socket: W+ [n, layers, W]
 GanLatents = io.Custom("KMM_LATENTS")  # a Latents
 
 
@@ -42,10 +43,29 @@ def problem_inputs(images: str) -> list[io.Input]:
     return [
         Gan.Input("gan", tooltip="From Load GAN."),
         sockets.Features.Input(
-            "features", tooltip="What to take from the pictures: content, colour or outlines."
+            "features",
+            tooltip="What to take from the pictures. To find the same picture, use an early layer "
+            "with a grid, and pixels as features_2.",
         ),
         io.Image.Input("images", tooltip=images),
     ]
+
+
+def weights_input() -> io.Input:
+    return io.String.Input(
+        "weights",
+        default="",
+        tooltip="One number for each picture, in their order, such as 1 2 1. Empty means equal.",
+    )
+
+
+def names_input() -> io.Input:
+    return io.String.Input(
+        "names",
+        optional=True,
+        force_input=True,
+        tooltip="One for each picture, for the sheet and the summary.",
+    )
 
 
 def search_inputs() -> list[io.Input]:
@@ -77,8 +97,8 @@ def search_inputs() -> list[io.Input]:
             options=list(DESCENTS),
             default=MatchSettings.method,
             optional=True,
-            tooltip="fast starts from the best of a pool and limits drift. paper is plain Adam "
-            "from random latents.",
+            tooltip="fast starts from the best of a pool, tries others if the match is poor, and "
+            "limits drift. paper is plain Adam from random latents.",
         ),
         io.Combo.Input(
             "kernel",

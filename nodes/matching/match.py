@@ -11,14 +11,16 @@ from ...backends.comfy.managed import Managed, loaded_together
 from ...backends.comfy.progress import NodeProgress
 from ...kernels.features import Extractor
 from ...kernels.matching.generator import Generator, Style, render
-from ...kernels.matching.search import MatchSettings, Networks, match
+from ...kernels.matching.search import Match, MatchSettings, Networks, match
+from ...kernels.matching.sweep import sweep
 from ...kernels.matching.weights import parse_weights, sweep_weights
-from ...sheets.matching import match_sheet, sweep_sheet
+from ...kernels.pictures import picture_names
+from ...sheets.matching import Inputs, match_sheet, sweep_sheet
 from ...sheets.summaries import match_summary
 from ..preflight import check_later_nodes
 from ..showing import show_summary
 from ..sockets import report_text, sheet_image, to_image, to_pictures, whole_lists
-from .inputs import CATEGORY, GanLatents, problem_inputs, search_inputs
+from .inputs import CATEGORY, GanLatents, names_input, problem_inputs, search_inputs, weights_input
 
 
 def _outputs(images: str) -> list[io.Output]:
@@ -50,22 +52,19 @@ class LatentMatch(io.ComfyNode):
                     max=1024,
                     tooltip="How many to draw. One blends the inputs; several share them out.",
                 ),
-                io.String.Input(
-                    "weights",
-                    default="",
-                    tooltip="One number for each picture, in their order, such as 1 2 1. "
-                    "Empty means equal.",
-                ),
+                weights_input(),
                 *search_inputs(),
+                names_input(),
             ],
             outputs=_outputs("The pictures that were found."),
         )
 
     @classmethod
-    @whole_lists("images")
+    @whole_lists("images", "names")
     def execute(cls, images: list[Tensor], weights: str, **inputs: Any) -> io.NodeOutput:
         pictures = to_pictures(images)
-        return solve(pictures, parse_weights(weights, len(pictures))[None], match_sheet, **inputs)
+        shares = parse_weights(weights, len(pictures))[None]
+        return solve(pictures, shares, match, match_sheet, **inputs)
 
 
 class WeightSweep(io.ComfyNode):
@@ -76,7 +75,7 @@ class WeightSweep(io.ComfyNode):
             display_name="KMM Weight Sweep",
             category=CATEGORY,
             description="Moves the weights along the line between two pictures, or over the "
-            "triangle between three.",
+            "triangle between three, in frames that follow one another smoothly.",
             is_input_list=True,
             inputs=[
                 *problem_inputs("Two pictures for a line, or three for a triangle."),
@@ -88,25 +87,28 @@ class WeightSweep(io.ComfyNode):
                     tooltip="Frames along the line or along each side. A triangle of 5 has 15.",
                 ),
                 *search_inputs(),
+                names_input(),
             ],
             outputs=_outputs("The frames, each next to the one before it."),
         )
 
     @classmethod
-    @whole_lists("images")
+    @whole_lists("images", "names")
     def execute(cls, images: list[Tensor], points: int, **inputs: Any) -> io.NodeOutput:
         pictures = to_pictures(images)
-        return solve(pictures, sweep_weights(len(pictures), points), sweep_sheet, count=1, **inputs)
+        return solve(pictures, sweep_weights(len(pictures), points), sweep, sweep_sheet, **inputs)
 
 
 def solve(
     pictures: list[Tensor],
     weights: Tensor,
-    sheet: Callable[[Sequence[Tensor], Tensor, Tensor], Image.Image],
+    solver: Callable[..., Match],
+    sheet: Callable[[Inputs, Tensor, Tensor], Image.Image],
     gan: Managed[Generator],
     features: Managed[Extractor],
     features_2: Managed[Extractor] | None = None,
     features_3: Managed[Extractor] | None = None,
+    names: Sequence[str] = (),
     feature_weights: str = "",
     label: int = Style.label,
     truncation: float = Style.truncation,
@@ -114,6 +116,7 @@ def solve(
     **options: Any,
 ) -> io.NodeOutput:
     check_later_nodes()
+    names = picture_names(len(pictures), names)
     settings = MatchSettings(
         style=Style(label, truncation), memory=int(memory_gb * 2**30), **options
     )
@@ -123,8 +126,10 @@ def solve(
     networks = Networks(gan.network, [(each.network, share) for each, share in used], gan.device)
     observe = NodeProgress()
     with loaded_together(gan, *(each for each, _ in used), working_memory=settings.memory):
-        found = match(networks, pictures, weights, settings, observe)
+        found = solver(networks, pictures, weights, settings, observe)
         drawn = render(gan.network, found.latents, gan.device, observe)
-    explanation = sheet_image(sheet(pictures, weights, drawn))
-    report, shown = report_text(found.report), show_summary(match_summary(found.report))
+    explanation = sheet_image(
+        sheet(Inputs(pictures, names, found.report["beyond"]), weights, drawn)
+    )
+    report, shown = report_text(found.report), show_summary(match_summary(found.report, names))
     return io.NodeOutput(to_image(drawn), found.latents, report, explanation, ui=shown)

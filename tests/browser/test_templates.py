@@ -20,8 +20,20 @@ from concept_discovery.demo.examples import (
 
 TITLE_HEIGHT = 30
 CHOSEN = {
-    *("folder", "originals", "name", "gan_name", "extractor", "feature_weights", "class_names"),
-    *("find", "num_concepts", "looks", "prompt", "keep", "rename", "only", "learn"),
+    *("folder", "originals", "name", "gan_name", "extractor", "class_names"),
+    *(
+        "find",
+        "num_concepts",
+        "looks",
+        "prompt",
+        "keep",
+        "rename",
+        "only",
+        "learn",
+        "layer",
+        "grid",
+        "loop",
+    ),
 }
 LOADED_NODES = """() => app.graph.nodes.map((node) => ({
     id: String(node.id),

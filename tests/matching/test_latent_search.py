@@ -9,9 +9,13 @@ from concept_discovery.benchmarks import matching_claims as claims
 from concept_discovery.demo.training.gan import WEIGHTS
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
 from concept_discovery.kernels.errors import UserError
-from concept_discovery.kernels.matching.descent import Descent, descend
+from concept_discovery.kernels.matching.descent import ATTEMPT, Descent, descend
 from concept_discovery.kernels.matching.generator import Style, render
+from concept_discovery.kernels.matching.mmd import Discrepancy
+from concept_discovery.kernels.matching.objective import Objective
+from concept_discovery.kernels.matching.reach import Reach
 from concept_discovery.kernels.matching.search import CPU, MatchSettings, Networks, match
+from concept_discovery.kernels.matching.similarity import Similarity
 from concept_discovery.kernels.matching.spaces import search_space
 from concept_discovery.kernels.matching.weights import concept_inputs, sweep_weights
 from concept_discovery.kernels.matching.whitening import DAMPING, MOMENTUM, Whitened
@@ -101,26 +105,47 @@ def test_the_order_of_the_inputs_does_not_matter(networks, pictures):
     torch.testing.assert_close(there, back.flip(0), atol=1e-3, rtol=0)
 
 
-def test_a_weighting_takes_over_a_better_point_from_another_and_keeps_its_own_best():
+def test_a_poor_start_gives_way_to_others_and_the_search_goes_on_from_the_best():
+    seen = []
+
     def evaluate(points):
+        seen.append(points.flatten().tolist())
         return points.abs().sum((1, 2)).double(), torch.zeros_like(points)
 
-    descent = Descent(torch.optim.SGD, rate=0, most_steps=2, sharing=2)
-    start = torch.tensor([3.0, 1.0]).view(2, 1, 1)
-    states = descend(evaluate, torch.clone, lambda points: points.flip(0), start, descent)
-    assert [state.points.flatten().tolist() for state in states] == [[3, 1], [3, 1], [1, 1]]
+    def restart(points, attempt):
+        return points.where(points < 2, {1: 3.0, 2: 4.0}[attempt])
+
+    descent = Descent(torch.optim.SGD, rate=0, most_steps=4 * ATTEMPT, attempts=3)
+    list(descend(evaluate, torch.clone, torch.tensor([5.0, 1]).view(2, 1, 1), descent, restart))
+    assert seen[::ATTEMPT] == [[5, 1], [3, 1], [4, 1], [3, 1], [3, 1]]
 
 
-def test_no_frame_of_a_sweep_would_be_much_better_off_with_another_frames_picture(networks):
-    pair, weights = (
-        list(networks.gan(normal("pair", (2, networks.gan.z_size)))),
-        sweep_weights(2, 7),
-    )
-    found = match(networks, pair, weights, MatchSettings(count=1, pool=4))
-    [width], drawn = found.report["widths"], render(networks.gan, found.latents, CPU)
-    distances = torch.cdist(torch.stack(pair).flatten(1), drawn.flatten(1)) / width
-    affinity = weights.float() @ (1 + distances**2).rsqrt()
-    assert (affinity.diagonal() >= affinity.amax(1) - 0.002).all()
+def test_only_an_output_that_serves_no_input_is_restarted():
+    inputs, pool = torch.tensor([[0.0], [10]]), torch.tensor([[1.0], [4], [6], [5], [12]])
+    reach = Reach(Similarity.fitted("linear", [1], [inputs], [pool]), inputs, pool)
+    outputs = torch.tensor([[0.1], [-9]])
+    assert reach.restarts(outputs, torch.tensor([True, True]), attempt=1) == {1: 2}
+    assert reach.restarts(outputs, torch.tensor([True, False]), attempt=1) == {}
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_input_unlike_the_gans_pictures_is_beyond_it(networks, pictures, count):
+    inputs = [pictures[0], pictures[1], normal("noise", (3, 4, 4)).sigmoid(), pictures[2]]
+    weights = torch.tensor([[0.0, 1, 1, 1]])
+    report = match(networks, inputs, weights, MatchSettings(count=count)).report
+    assert report["beyond"] == [2]
+    assert (report["restarts"] > 0) == (count == 3)
+
+
+def test_the_objectives_gradient_is_that_of_its_losses(networks):
+    inputs, points = normal("x", (3, 32)), normal("points", (2, 2, 32))
+    similarity = Similarity.fitted("gaussian", [1], [inputs], [points[0]])
+    discrepancy = Discrepancy(similarity, inputs, torch.tensor([[0.5, 0.5, 0], [0.2, 0, 0.8]]))
+    space = search_space(networks.gan, Style(), CPU, "Z")
+    found = Objective(torch.tanh, discrepancy, space, 0.3, points, memory=0)(points)
+    free = points.clone().requires_grad_()
+    losses = discrepancy(free.tanh()) * (1 + 0.3 * free.square().mean((1, 2)))
+    torch.testing.assert_close(found, (losses, torch.autograd.grad(losses.sum(), free)[0]))
 
 
 def test_a_weight_of_0_equals_leaving_the_picture_out(networks, pictures):
@@ -215,9 +240,10 @@ def discovered():
 
 def test_a_concept_gives_its_pictures_and_weights_strongest_first(discovered):
     concepts, originals = discovered
-    small, weights = concept_inputs(concepts, " <c1> ")
+    small, weights, names = concept_inputs(concepts, " <c1> ")
+    assert names == ["2.png", "0.png"]
     assert ([float(each.mean()) for each in small], weights.tolist()) == ([1, 0], [1, 0.25])
-    large, _ = concept_inputs(concepts, "c1", originals[::-1])
+    large, *_ = concept_inputs(concepts, "c1", originals[::-1])
     assert [id(each) for each in large] == [id(originals[2]), id(originals[0])]
 
 

@@ -12,6 +12,7 @@ from gan_checkpoints import write
 from graphs import discovery_graph, example, node
 from PIL import Image
 
+from concept_discovery.demo.examples import api_version
 from concept_discovery.demo.server import JobError
 from concept_discovery.demo.training.gan import WEIGHTS
 from concept_discovery.kernels.errors import UserError
@@ -161,3 +162,35 @@ def test_gans_in_an_extra_model_path_are_found_and_no_others(tmp_path, monkeypat
     for outside in ("../gan.pth", str(tmp_path / "gan.pth")):
         with pytest.raises(UserError, match="There is no file"):
             LoadGAN.execute(outside)
+
+
+def test_a_walk_is_saved_as_an_animation(host):
+    (animation,) = opened(host, host.run(on_the_demo("kmm_interpolate"))["3"])
+    assert animation.n_frames == 48
+
+
+def test_a_group_guides_the_sampler(host):
+    graph = example("kmm_guidance")
+    graph["5"]["inputs"] |= {"steps": 8, "cfg": 4}
+    graph |= {
+        "colour": node("ConceptFeatures", extractor="colour"),
+        "groups": api_version("find_groups")["1"],
+        "2": node("KMMConceptPictures", groups=["groups", 0], concept="<c2>"),
+        "given": node("PreviewImage", images=["2", 0]),
+    }
+    graph["groups"]["inputs"] |= {"folder": "garments", "num_groups": 5, "features": ["colour", 0]}
+    graph["3"]["inputs"]["weights"] = ["2", 1]
+
+    def colour(output):
+        return np.stack(opened(host, output)).mean((0, 1, 2))
+
+    guided = host.run(graph)
+    graph["3"]["inputs"]["strength"] = 0
+    wanted, after, before = map(colour, (guided["given"], guided["7"], host.run(graph)["7"]))
+    assert np.linalg.norm(after - wanted) < np.linalg.norm(before - wanted)
+    graph["2"]["inputs"]["concept"] = "c9"
+    with pytest.raises(JobError, match="no group 'c9'"):
+        host.run(graph)
+    del graph["2"]["inputs"]["groups"]
+    with pytest.raises(JobError, match="Wire either"):
+        host.run(graph)

@@ -1,0 +1,169 @@
+"""KMM Guidance on the demo models, beside no guidance and img2img from random references."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import comfy.utils
+import nodes
+import torch
+from torch import Tensor
+
+from ..backends.comfy.managed import Managed
+from ..demo.checkpoints import LOADERS
+from ..demo.garments import GARMENTS, TINTS, Split, enlarged, read_split
+from ..demo.judge import judge
+from ..demo.model import WEIGHTS, Checkpoint
+from ..demo.stock import encode_text, generate
+from ..kernels.concepts.analysis.likeness import count_copies
+from ..kernels.concepts.concept import Source
+from ..kernels.features import Extractor
+from ..kernels.rng import generator_for
+from ..networks.extractors import load_extractor
+from ..nodes.matching.guidance import Guidance
+from ..nodes.sockets import to_image
+from ..sheets.layout import page, row, tile
+
+PROMPT = "a photo of a object"
+KINDS, EACH = 4, 4
+SAMPLES = KINDS * EACH
+NEAR = 0.5  # of the usual distance from a reference to the nearest other
+
+
+@dataclass(frozen=True)
+class ReferenceSet:
+    """Four pictures each of four garments, every garment in a tint of its own."""
+
+    seed: int
+    split: Split = "t10k"  # the defaults were chosen on the training split
+
+    @cached_property
+    def kinds(self) -> Tensor:
+        """[KINDS, 2]: a garment and a tint."""
+        random = generator_for("kinds", self.split, self.seed)
+        return torch.stack(
+            [torch.randperm(len(each), generator=random)[:KINDS] for each in (GARMENTS, TINTS)], 1
+        )
+
+    @cached_property
+    def pictures(self) -> Tensor:
+        return self.real("references")
+
+    def real(self, purpose: str) -> Tensor:
+        (grey, labels), colours = read_split(self.split), torch.tensor(list(TINTS.values()))
+        order = torch.randperm(len(labels), generator=generator_for(purpose, self.seed))
+        return torch.cat(
+            [
+                enlarged(grey[order[labels[order] == garment][:EACH]])
+                * colours[tint, :, None, None]
+                for garment, tint in self.kinds
+            ]
+        )
+
+    def counts(self, samples: Tensor) -> Tensor:
+        """[KINDS]: the samples that have both the garment and the tint of each."""
+        return (torch.stack(judge(samples), 1)[:, None] == self.kinds).all(2).sum(0)
+
+    def nearness(self, samples: Tensor) -> Tensor:
+        """In pixels to the nearest reference, over the references' median distance to theirs."""
+        own = self.pictures.flatten(1)
+        usual = torch.cdist(own, own).fill_diagonal_(torch.inf).amin(1).median()
+        return torch.cdist(samples.flatten(1), own).amin(1) / usual
+
+    def duplicates(self, samples: Tensor) -> int:
+        return count_copies(list(samples), [Source.of("", each) for each in self.pictures])
+
+
+def guided(
+    checkpoint: Checkpoint,
+    pictures: Sequence[Tensor],
+    weights: str = "",
+    strength: float = 1.0,
+    features: Managed[Extractor] | None = None,
+) -> Checkpoint:
+    with torch.inference_mode():
+        [patched] = Guidance.execute(
+            model=[checkpoint.model],
+            vae=[checkpoint.vae],
+            images=[to_image(picture) for picture in pictures],
+            weights=[weights],
+            strength=[strength],
+            features=[features],
+        ).args
+    return checkpoint._replace(model=patched)
+
+
+@torch.inference_mode()
+def img2img(checkpoint: Checkpoint, pictures: Tensor, denoise: float, seed: int) -> Tensor:
+    drawn = torch.randint(len(pictures), [SAMPLES], generator=generator_for("img2img", seed))
+    encoded = [checkpoint.vae.encode(to_image(picture)) for picture in pictures[drawn]]
+    prompts = [encode_text(checkpoint, text) for text in (PROMPT, "")]
+    [latent] = nodes.KSampler().sample(
+        *(checkpoint.model, seed, 12, 4.0, "euler", "normal", *prompts),
+        {"samples": torch.cat(encoded)},
+        denoise,
+    )
+    return nodes.VAEDecode().decode(checkpoint.vae, latent)[0].movedim(-1, 1)
+
+
+def ways(
+    checkpoint: Checkpoint, given: ReferenceSet, options: argparse.Namespace
+) -> Iterator[tuple[str, Tensor]]:
+    pictures, seed = list(given.pictures), given.seed
+
+    def batch(patched: Checkpoint) -> Tensor:
+        return generate(patched, PROMPT, count=SAMPLES, seed=seed)
+
+    for strength in options.strengths:
+        yield f"Strength {strength:g}", batch(guided(checkpoint, pictures, strength=strength))
+    for name, features in options.features.items():
+        yield f"Strength 1, {name}", batch(guided(checkpoint, pictures, features=features))
+    if options.brief:
+        return
+    favoured = " ".join(["5"] * EACH + ["1"] * (SAMPLES - EACH))
+    yield "Strength 1, weights 5:1:1:1", batch(guided(checkpoint, pictures, favoured))
+    patched, seeds = guided(checkpoint, pictures), range(SAMPLES * seed, SAMPLES * (seed + 1))
+    yield "Strength 1, one a seed", torch.cat([generate(patched, PROMPT, seed=s) for s in seeds])
+    for denoise in (0.6, 0.8):
+        yield f"img2img at {denoise}", img2img(checkpoint, given.pictures, denoise, seed)
+    yield "Other real pictures", given.real("others")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sets", type=int, default=4)
+    parser.add_argument("--split", choices=["train", "t10k"], default=ReferenceSet.split)
+    parser.add_argument("--models", nargs="+", choices=LOADERS, default=list(LOADERS))
+    parser.add_argument("--strengths", nargs="*", type=float, default=[0, 1])
+    parser.add_argument("--extractors", nargs="*", default=[], help="such as open_clip/demo-clip")
+    parser.add_argument("--brief", action="store_true", help="only the strengths and extractors")
+    parser.add_argument("--sheet", type=Path, help="a picture of each model's first set")
+    options = parser.parse_args()
+    comfy.utils.PROGRESS_BAR_ENABLED = False
+    options.features = {
+        name: Managed(load_extractor(name, roots=[WEIGHTS.parent])) for name in options.extractors
+    }
+    sets, shown = [ReferenceSet(seed, options.split) for seed in range(1, options.sets + 1)], []
+    print(
+        "| Model | Way | Of a kind | Worst set | First kind | Sets with all | Near | Duplicates |"
+    )
+    for name in options.models:
+        with torch.inference_mode():
+            checkpoint = LOADERS[name]()
+        runs = [dict(ways(checkpoint, given, options)) for given in sets]
+        shown += [sets[0].pictures, *runs[0].values()]
+        for way in runs[0]:
+            pairs = [(given, run[way]) for given, run in zip(sets, runs, strict=True)]
+            counts = torch.stack([given.counts(samples) for given, samples in pairs])
+            near = sum(int((given.nearness(samples) < NEAR).sum()) for given, samples in pairs)
+            print(
+                f"| {name} | {way} | {counts.sum(1).float().mean() / SAMPLES:.0%} "
+                f"| {counts.sum(1).min() / SAMPLES:.0%} | {counts[:, 0].sum() / counts.sum():.0%} "
+                f"| {int(counts.all(1).sum())} of {len(sets)} | {near} "
+                f"| {sum(given.duplicates(samples) for given, samples in pairs)} |",
+                flush=True,
+            )
+    if options.sheet:
+        page([row([tile(each, 64) for each in line], 0) for line in shown]).save(options.sheet)

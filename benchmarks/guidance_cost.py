@@ -1,0 +1,45 @@
+"""What KMM Guidance on latents adds to a sampling step, with random weights at SD1.5's size."""
+
+import comfy.utils
+import nodes
+import torch
+
+from ..demo.families import random_checkpoint
+from ..demo.stock import encode_text
+from ..kernels.matching.guidance import Guidance
+from ..kernels.matching.references import CELLS, References
+from ..kernels.rng import generator_for
+from ._timing import clock
+
+SHAPE = (1, 4, 64, 64)
+REPEATS = 50
+
+
+@torch.inference_mode()
+def step_seconds() -> float:
+    """Of the stock sampler, with a negative prompt."""
+    checkpoint = random_checkpoint("SD1", size="real")
+    prompt, empty = encode_text(checkpoint, "a photo"), {"samples": torch.zeros(SHAPE)}
+    started = clock()
+    nodes.KSampler().sample(checkpoint.model, 0, 1, 7.0, "euler", "normal", prompt, prompt, empty)
+    return clock() - started
+
+
+def main() -> None:
+    """The shift is timed alone, as two whole steps differ by more than it takes."""
+    comfy.utils.PROGRESS_BAR_ENABLED = False
+    step, random = step_seconds(), generator_for("guidance cost")
+    print(f"A step at 512 px: {step:.2f} s")
+    denoised = torch.randn(SHAPE, generator=random)
+    for count in (16, 1000):
+        latents = torch.randn(count, SHAPE[1], CELLS, CELLS, generator=random)
+        started = clock()
+        guidance = Guidance(References(list(latents), torch.ones(count).double()), SHAPE[2:])
+        prepared = clock()
+        for seed in range(REPEATS):
+            guidance.shift(denoised, snr=0.01, strength=1, seed=seed)
+        each = (clock() - prepared) / REPEATS
+        print(
+            f"{count} references: {1000 * each:.2f} ms a step, or {each / step:.3%}, "
+            f"and {1000 * (prepared - started):.0f} ms once"
+        )

@@ -1,0 +1,57 @@
+"""The pictures that guidance steers towards, as small latents."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..pictures import resized
+from ..progress import Observer, Progress, unobserved
+from .rough_decoder import RoughDecoder, tinted
+
+PIXELS, CELLS = 512, 32  # the most on the shorter side of a picture, and of its latent
+DECODER_PICTURES = 16
+
+Encode = Callable[[Tensor], Tensor]  # a picture to its latent [C, h, w], on the sampler's scale
+
+
+@dataclass(frozen=True, eq=False)
+class References:
+    """On the CPU."""
+
+    latents: Sequence[Tensor]  # [C, h, w] each
+    weights: Tensor  # [m], all above 0
+    decoder: RoughDecoder | None = None  # for an extractor
+
+    @classmethod
+    def encoded(
+        cls,
+        pictures: Sequence[Tensor],
+        weights: Tensor,
+        encode: Encode,
+        with_decoder: bool,
+        observe: Observer = unobserved,
+    ) -> "References":
+        pictures = [each for each, weight in zip(pictures, weights, strict=True) if weight]
+
+        def latent_of(picture: Tensor) -> Tensor:
+            return _shrunk(encode(_shrunk(picture, PIXELS)), CELLS)
+
+        latents, decoder = [], None
+        for done, picture in enumerate(pictures):
+            observe(Progress("Encoding the pictures", done, len(pictures)))
+            latents.append(latent_of(picture))
+        if with_decoder:
+            some = slice(None, None, math.ceil(len(pictures) / DECODER_PICTURES))
+            shown = [_shrunk(picture, PIXELS).cpu() for picture in pictures[some]]
+            copies = tinted(shown)
+            decoder = RoughDecoder.fitted([*latents[some], *map(latent_of, copies)], shown + copies)
+        observe(Progress("Encoding the pictures", len(pictures), len(pictures)))
+        return cls(latents, weights[weights > 0], decoder)
+
+
+def _shrunk(picture: Tensor, side: int) -> Tensor:
+    """[C, H, W] with at most that shorter side."""
+    scale = min(1, side / min(picture.shape[1:]))
+    return resized(picture.float(), *(round(scale * length) for length in picture.shape[1:]))
