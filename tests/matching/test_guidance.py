@@ -71,7 +71,8 @@ def test_features_are_matched_on_a_rough_picture(demo, references):
     features = Managed(load_extractor("open_clip/demo-clip", roots=[WEIGHTS.parent]))
     patched = guided(demo, list(references.pictures), features=features)
     before, after = (generate(each, PROMPT, count=6, steps=6) for each in (demo, patched))
-    assert references.counts(before).sum() < 4 <= references.counts(after).sum()
+    assert references.counts(before).sum() < references.counts(after).sum()
+    assert references.nearness(after).mean() < 0.8 * references.nearness(before).mean()
 
 
 def test_strength_0_and_the_original_model_are_untouched_and_a_run_repeats(demo):
