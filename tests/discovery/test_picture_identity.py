@@ -12,7 +12,7 @@ from torchvision.transforms.functional import to_pil_image
 from concept_discovery.demo.host import PACK
 from concept_discovery.formats.pictures import read_pictures
 from concept_discovery.kernels.concepts.concept import Concept, ConceptSet, Source
-from concept_discovery.kernels.concepts.discovery.continuation import continuing, continuing_parts
+from concept_discovery.kernels.concepts.discovery.continuation import continuing
 from concept_discovery.kernels.concepts.editing import merge, subset
 from concept_discovery.kernels.concepts.sources import find_among
 from concept_discovery.kernels.errors import UserError
@@ -133,12 +133,12 @@ def test_parts_keep_their_masks_at_another_size_and_in_any_order():
     masks = (start.weights[..., None, None] * torch.tensor([255, 254, 253]).view(3, 1, 1, 1)).byte()
     start = replace(start, masks=masks.expand(3, 2, 8, 8))
     for order in ([2, 0, 1], [1, 0]):
-        assignment = continuing_parts(start, sources([GARMENTS[n] for n in order], 32))
+        assignment = continuing(start, sources([GARMENTS[n] for n in order], 32))
         assert torch.equal(assignment.masks, start.masks[order])
     with pytest.raises(UserError, match="None of these pictures shows <c1>"):
-        continuing_parts(start, sources(GARMENTS[1:3]))
+        continuing(start, sources(GARMENTS[1:3]))
     with pytest.raises(UserError, match="only on the pictures that they were found in"):
-        continuing_parts(start, sources(GARMENTS[:4]))
+        continuing(start, sources(GARMENTS[:4]))
 
 
 def test_pictures_that_differ_only_at_their_ends_are_known_apart():
