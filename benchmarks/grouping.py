@@ -23,7 +23,7 @@ from ..demo.garments import GARMENTS, TINTS, unseen_set
 from ..demo.scenes import Scenes, scenes
 from ..kernels.grouping import GroupSettings
 from ..kernels.grouping.duplicates import SIDE, find_duplicates
-from ..kernels.grouping.space import FeatureSpace
+from ..kernels.grouping.space import Blank, FeatureSpace
 from ..kernels.pictures import resized, squares, to_bytes
 from ..networks.extractors import DEFAULT
 from ._composites import cut_outs, on_backgrounds
@@ -233,7 +233,7 @@ class Bench:
         """What follows the extractor, on made-up points around 20 centres."""
         generator = torch.Generator().manual_seed(self.seed)
         centres = torch.randn(20, 384, generator=generator)
-        blank = torch.randn(2, 384, generator=generator).sum(0)
+        blank = Blank(torch.randn(2, 384, generator=generator).sum(0))
         for size in (100, 2000, 10_000):
             classes = torch.arange(size) % 20
             points = centres[classes] + torch.randn(size, 384, generator=generator)

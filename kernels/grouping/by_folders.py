@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import count
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..concepts.concept import Role, numbered_name
@@ -15,10 +14,10 @@ from ..limits import CONCEPTS
 from ..pictures import resized
 from .duplicates import SIDE, find_duplicates
 from .features import Entry
-from .groups import Group
+from .groups import Group, even_shares
 from .settings import GroupSettings
 from .space import Assignment, FeatureSpace, place
-from .wholes import points_of
+from .wholes import blank_of, points_of
 
 LOOSE, LEFT_OUT = -1, -2  # labels beside those of the groups
 
@@ -81,8 +80,7 @@ def copies_among(miniatures: Tensor, labels: Tensor) -> dict[int, int]:
 def as_sorted(labels: Tensor) -> Assignment:
     """With every loose picture a stray."""
     own = labels[:, None] == torch.arange(int(labels.max()) + 1)
-    soft = F.normalize((own | ~own.any(1, keepdim=True)).float(), p=1)
-    return Assignment(labels.clamp(min=LOOSE), soft, torch.zeros_like(own[:, 0]))
+    return Assignment(labels.clamp(min=LOOSE), even_shares(own), torch.zeros_like(own[:, 0]))
 
 
 def with_loose(
@@ -93,8 +91,7 @@ def with_loose(
     if (loose := labels == LOOSE).any():
         known = [entry for entry, label in zip(entries, used, strict=True) if label >= 0]
         points = points_of(entries, role, known)
-        empty = points_of([blank], role, known)[0] if blank else None
-        placed = place(points[used == LOOSE], points, used, empty)
+        placed = place(points[used == LOOSE], points, used, blank_of(blank, role, known))
         for whole, part in zip(found, placed, strict=True):
             whole[loose] = part
     return found

@@ -11,7 +11,7 @@ from ..errors import UserError
 from ..limits import CONCEPTS
 from ..pictures import Pictures
 from ..progress import Observer, unobserved
-from .groups import Group, Groups
+from .groups import Group, Groups, even_shares
 
 
 def confirmed_groups(
@@ -33,10 +33,10 @@ def confirmed_groups(
         raise UserError(f"The group '{empty[0]}' has no pictures. Give it some, or leave it out.")
     soft = members.float()
     for role in rivals_among([group.role for group in groups]):
-        counts = soft[:, role].sum(1, keepdim=True)
+        counts = members[:, role].sum(1)
         if masks is None and counts.max() > 1:
             name, kind = pictures.names[int(counts.argmax())], groups[role[0]].role
             raise UserError(f"'{name}' is in more than one {kind}'s group. Keep it in one.")
-        soft[:, role] = (soft[:, role] / counts).nan_to_num(1 / len(role))
+        soft[:, role] = even_shares(members[:, role])
     sources, everyone = read_sources(pictures, observe), torch.ones(len(pictures), dtype=torch.bool)
     return Groups(tuple(groups), sources, members, soft, ~everyone, everyone, {}, masks, pictures)

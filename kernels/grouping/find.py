@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..concepts.concept import Role, Source, numbered_name
@@ -28,11 +27,11 @@ from .by_folders import (
 )
 from .duplicates import find_duplicates
 from .features import NO_STORE, SMALL, Describer, Entry, FeatureStore, stacked
-from .groups import Group, Groups
+from .groups import Group, Groups, even_shares
 from .parts import cut_scenes, part_masks
 from .settings import GroupSettings
 from .space import Assignment
-from .wholes import KINDS, assign_wholes, points_of
+from .wholes import assign_wholes, kinds_of, points_of
 
 
 class _NoNetwork:
@@ -73,7 +72,7 @@ def find_groups(
 def _wholes(
     pictures: Pictures, describer: Describer, settings: GroupSettings, observe: Observer
 ) -> Groups:
-    kinds = [kind for role in settings.roles for kind in KINDS[role]]
+    kinds = kinds_of(settings.roles)
     entries = describer.describe(pictures, [*SMALL, *kinds], observe)
     ungrouped, counts_as = _ungrouped(pictures, entries, points_of(entries, settings.roles[0]))
     originals = {index: row for row, index in enumerate(dict.fromkeys(counts_as.tolist()))}
@@ -91,7 +90,7 @@ def _by_folders(
     small = Describer(_NoNetwork(), describer.store, False).describe(pictures, SMALL, observe)
     found, points = [as_sorted(labels)], {}
     if needs_features(pictures.names, settings):
-        kinds = [kind for role in settings.roles for kind in KINDS[role]]
+        kinds = kinds_of(settings.roles)
         keys = describer.keys(pictures, [*SMALL, *kinds])
         used = {index: key for index, key in keys.items() if labels[index] != LEFT_OUT}
         entries = describer.describe(pictures, [*SMALL, *kinds], observe, used)
@@ -122,7 +121,7 @@ def _parts(
         ungrouped,
         groups=_numbered(settings.roles * members.shape[1]),
         members=members,
-        soft_assignment=F.normalize((members | ~members.any(1, keepdim=True)).float(), p=1),
+        soft_assignment=even_shares(members),
         masks=masks,
     )
 

@@ -4,12 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..concepts.concept import Role, Source
 from ..features import Extractor, Loadable
 from ..pictures import Pictures
 from .settings import GroupSettings
+
+
+def even_shares(members: Tensor) -> Tensor:
+    """Rows [N, K] that sum to 1: over a picture's groups, or over all if it has none."""
+    return F.normalize((members | ~members.any(1, keepdim=True)).float(), p=1)
 
 
 @dataclass(frozen=True)

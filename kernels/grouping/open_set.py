@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .space import place, squared_distances, to_nearest
+from .space import place, squared_distances, to_nearest, to_own_group
 
 # Of a member's usual gain. Strays are judged more mildly, as a set's own pictures mostly belong.
 LEAST_GAIN = 0.45  # at 0.2, over half of the photos of an unknown class would get a group
@@ -30,13 +30,11 @@ def match_groups(points: Tensor, known: Tensor, labels: Tensor, blank: Tensor | 
     rejected, known, labels = known[labels < 0], known[labels >= 0], labels[labels >= 0]
     placed = [place(some, known, labels) for some in points.split(AT_ONCE)]
     found, soft = torch.cat([p.labels for p in placed]), torch.cat([p.soft for p in placed])
-    to_group, among = torch.zeros(len(points)), torch.zeros(len(known))
+    to_group, among = torch.zeros(len(points)), to_own_group(known, labels).float()
     to_rejected = _to_nearest(points, rejected)
     for group in range(soft.shape[1]):
         members, own = labels == group, found == group
         to_group[own] = _to_nearest(points[own], known[members])
-        squared = squared_distances(known[members], known[members]).fill_diagonal_(torch.nan)
-        among[members] = to_nearest(squared).float()
         # Spare shots of this very group lie among its members, and say nothing against a new one.
         if not (among[members] < _to_nearest(known[members], rejected)).all():
             to_rejected[own] = torch.inf

@@ -13,6 +13,7 @@ from ..progress import Observer
 from .features import SMALL, Describer, Entry, Kind, stacked
 from .regions import SIZE, cut_out, find_regions
 from .space import FeatureSpace
+from .wholes import blank_of
 
 SCENES_AT_ONCE = 32  # share one idea of the backdrop, at a cost that grows with their square
 KINDS: tuple[Kind, ...] = (*SMALL, "scene", "patches")
@@ -54,7 +55,7 @@ def part_masks(scenes: list[Scene], counted: Tensor, blank: Entry | None, count:
             "Set `find` to subjects or looks."
         )
     points = stacked([thing for scene in scenes for thing in scene.things], "subject")
-    space = FeatureSpace(points, blank["subject"] if blank else None, counted)
+    space = FeatureSpace(points, blank_of(blank, "part"), counted)
     if count > space.different:
         raise UserError(
             f"Asked for {count} parts, but the different things that stand out in these pictures "

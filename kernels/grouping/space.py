@@ -15,6 +15,17 @@ EMPTY = 0.6  # of the usual squared distance to an empty picture; 99% of photos 
 MARGIN = 0.1  # over the rival: half of the misplaced photos have less, and 1% of clear ones
 
 
+class Blank(NamedTuple):
+    """An empty picture, against which strays are told."""
+
+    point: Tensor  # [F]
+    least: float = EMPTY  # share of the usual squared distance to it, below which a point is junk
+
+    def to(self, points: Tensor) -> Tensor:
+        """[N], squared."""
+        return squared_distances(points, self.point[None])[:, 0]
+
+
 class Assignment(NamedTuple):
     """N points in K groups."""
 
@@ -28,28 +39,28 @@ class Assignment(NamedTuple):
         return self.labels[:, None] == torch.arange(self.soft.shape[1])
 
 
-def place(points: Tensor, known: Tensor, labels: Tensor, blank: Tensor | None = None) -> Assignment:
+def place(points: Tensor, known: Tensor, labels: Tensor, blank: Blank | None = None) -> Assignment:
     """Put points [N, F] into the groups of the `known` [M, F], whose `labels` [M] are 0 to K - 1.
 
     Each goes by its nearest members, whatever the other points are. Known points with the label -1
-    take no part. Without `blank` [F], the point of an empty picture, none is a stray.
+    take no part. Without `blank`, none is a stray.
     """
     known, labels = known[labels >= 0], labels[labels >= 0]
     to_groups = _to_groups(squared := squared_distances(points, known), labels)
     copies, originals = (squared == 0).nonzero().T
     to_groups[copies, labels[originals]] = 0
     to_group, nearest = to_groups.min(1)
-    among = squared_distances(known, known).fill_diagonal_(torch.nan)
-    among = to_nearest(among.masked_fill_(labels[:, None] != labels, torch.nan))
-    strays = _outliers(points, to_group, known, among, blank) & (to_group > 0)
-    return _assignment(to_groups, nearest.masked_fill(strays, -1))
+    if blank is not None:
+        strays = _outliers(points, to_group, known, to_own_group(known, labels), blank)
+        nearest[strays & (to_group > 0)] = -1
+    return _assignment(to_groups, nearest)
 
 
 class FeatureSpace:
     """Points [N, F], with `blank` as for `place`. Only those `counted` [N] shape the groups."""
 
     def __init__(
-        self, points: Tensor, blank: Tensor | None = None, counted: Tensor | None = None
+        self, points: Tensor, blank: Blank | None = None, counted: Tensor | None = None
     ) -> None:
         self._points, self._blank = points, blank
         points = points if counted is None else points[counted]
@@ -61,12 +72,16 @@ class FeatureSpace:
         sprites = len(sample) < 2 * NEIGHBOURS and (same.sum(1) > 1).all()  # a few, and all recur
         self._evident = len(sample) if sprites else 0
 
-        to_next = squared_distances(sample, sample).fill_diagonal_(torch.inf).amin(1)
-        self._kept = ~_outliers(sample, to_next, sample, to_next, blank)
+        self._kept, self._lone = torch.ones(len(sample), dtype=torch.bool), torch.arange(0)
+        if blank is not None:
+            to_next = squared_distances(sample, sample).fill_diagonal_(torch.inf).amin(1)
+            self._kept = ~_outliers(sample, to_next, sample, to_next, blank)
+            # No other picture vouches for a lone one, so it must be more like the usual than junk.
+            to_blank = blank.to(sample)
+            no_junk = to_blank >= (1 + blank.least) / 2 * to_blank.median()
+            loneliest = to_next.argsort(descending=True, stable=True)
+            self._lone = loneliest[(~self._kept & no_junk)[loneliest]]
         self._clustering = self._clustered(sample[self._kept])
-        junk = _outliers(sample, torch.zeros_like(to_next), sample, to_next, blank)
-        loneliest = to_next.argsort(descending=True, stable=True)
-        self._lone = loneliest[(~self._kept & ~junk)[loneliest]]
 
     def score(self, count: int) -> float:
         """How well so many groups fit."""
@@ -95,23 +110,21 @@ class FeatureSpace:
     def _clustered(self, points: Tensor) -> Clustering:
         if self._blank is None:
             return Clustering(points)
-        return Clustering(points, float(squared_distances(points, self._blank[None]).mean()))
+        return Clustering(points, float(self._blank.to(points).mean()))
 
 
 def _outliers(
-    points: Tensor, to_group: Tensor, known: Tensor, among: Tensor, blank: Tensor | None
+    points: Tensor, to_group: Tensor, known: Tensor, among: Tensor, blank: Blank
 ) -> Tensor:
     """bool [N], by the one rule: a stray is too near to an empty picture, as it shows no thing.
 
     Too near is hardly farther than its group is, against the gain that is usual for the `known`
-    points, which lie `among` [M] from theirs. Junk is alike among itself, so `EMPTY` is the least.
+    points, which lie `among` [M] from theirs. Junk is alike among itself, so there is a least too.
     """
-    if blank is None:
-        return torch.zeros(len(points), dtype=torch.bool)
-    to_blank, known_to_blank = (squared_distances(p, blank[None])[:, 0] for p in (points, known))
+    to_blank, known_to_blank = blank.to(points), blank.to(known)
     usual = (1 - among / known_to_blank).nanmedian().nan_to_num(1)
     by_group = to_group / (1 - LEAST_GAIN * usual) if usual > 0 else torch.zeros_like(to_blank)
-    return to_blank < by_group.fmax(EMPTY * known_to_blank.median())
+    return to_blank < by_group.fmax(blank.least * known_to_blank.median())
 
 
 def squared_distances(points: Tensor, others: Tensor) -> Tensor:
@@ -124,6 +137,15 @@ def squared_distances(points: Tensor, others: Tensor) -> Tensor:
 def to_nearest(squared: Tensor) -> Tensor:
     """[N]: the mean of each row's least entries. NaN is no entry, and a row of it gives NaN."""
     return squared.topk(min(NEIGHBOURS, squared.shape[1]), largest=False).values.nanmean(1)
+
+
+def to_own_group(points: Tensor, labels: Tensor) -> Tensor:
+    """[N], squared: to the nearest other points with the same label. NaN for one that is alone."""
+    found = torch.empty(len(points), dtype=torch.float64)
+    for own in labels == labels.unique()[:, None]:
+        squared = squared_distances(points[own], points[own])
+        found[own] = to_nearest(squared.fill_diagonal_(torch.nan))
+    return found
 
 
 def _to_groups(squared: Tensor, labels: Tensor) -> Tensor:

@@ -10,9 +10,13 @@ from ..errors import UserError
 from .features import Entry, Kind, stacked
 from .looks import look_points
 from .settings import GroupSettings
-from .space import Assignment, FeatureSpace
+from .space import Assignment, Blank, FeatureSpace
 
 KINDS: Mapping[Role, tuple[Kind, ...]] = {"subject": ("subject",), "look": ("statistics", "style")}
+
+
+def kinds_of(roles: Sequence[Role]) -> list[Kind]:
+    return [kind for role in roles for kind in KINDS[role]]
 
 
 def points_of(entries: Sequence[Entry], role: Role, among: Sequence[Entry] = ()) -> Tensor:
@@ -23,14 +27,20 @@ def points_of(entries: Sequence[Entry], role: Role, among: Sequence[Entry] = ())
     return look_points(stacked(entries, "statistics"), stacked(entries, "style"), of_set)
 
 
+def blank_of(entry: Entry | None, role: Role, among: Sequence[Entry] = ()) -> Blank | None:
+    """A pale or grey look, such as a pencil's, lies near an empty picture and is no junk."""
+    if entry is None:
+        return None
+    (point,) = points_of([entry], role, among)
+    return Blank(point, least=0) if role == "look" else Blank(point)
+
+
 def assign_wholes(
     entries: Sequence[Entry], blank: Entry | None, settings: GroupSettings
 ) -> list[Assignment]:
     """One for each role. The first role says which are strays, and they have no other."""
     points = [points_of(entries, role) for role in settings.roles]
-    first = FeatureSpace(
-        points[0], points_of([blank], settings.roles[0], entries)[0] if blank else None
-    )
+    first = FeatureSpace(points[0], blank_of(blank, settings.roles[0], entries))
     if len(points) == 1:
         return [first.assign(_possible(settings.num_groups, first, settings.roles[0]))]
     subjects, looks = share_out(first, FeatureSpace(points[1]), settings.num_groups, settings.looks)

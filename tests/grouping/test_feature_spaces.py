@@ -11,7 +11,7 @@ from sklearn.metrics import silhouette_samples
 from concept_discovery.benchmarks._grouped import rightly_grouped
 from concept_discovery.kernels.grouping import space as spaces
 from concept_discovery.kernels.grouping.clusters import NEIGHBOURS, Clustering
-from concept_discovery.kernels.grouping.space import FeatureSpace, place
+from concept_discovery.kernels.grouping.space import Blank, FeatureSpace, place
 from concept_discovery.kernels.grouping.wholes import share_out
 
 
@@ -22,7 +22,7 @@ def clouds(*sizes, spread=0.7, seed=0):
     return centres[classes] + spread * torch.randn(len(classes), 200, generator=generator), classes
 
 
-BLANK = clouds(1, seed=9)[0][0]  # like none of them
+BLANK = Blank(clouds(1, seed=9)[0][0])  # like none of them
 
 
 @pytest.mark.parametrize("sizes", [(5,) * 5, (40, 6, 3, 2), (2, 2, 1, 1, 1), (1,) * 5, (60, 60)])
@@ -48,9 +48,17 @@ def test_a_pair_beside_large_groups_counts_as_a_group(sizes):
 @pytest.mark.parametrize("sizes", [(6, 6, 6, 1), (8, 1), (6, 6, 1, 1)])
 def test_a_subject_with_one_picture_gets_a_group_that_is_to_spare_and_junk_does_not(sizes):
     points, classes = clouds(*sizes)
-    junk = BLANK + 0.5 * clouds(1, seed=5)[0]
+    junk = BLANK.point + 0.5 * clouds(1, seed=5)[0]
     found = FeatureSpace(torch.cat([points, junk]), BLANK).assign(len(sizes))
     assert found.labels.tolist() == [*classes.tolist(), -1]
+
+
+def test_a_lone_picture_that_is_almost_junk_gets_no_group_that_is_to_spare():
+    points, _ = clouds(6, 6)
+    usual, odd = BLANK.to(points).median(), F.normalize(clouds(1, seed=5)[0])
+    almost = BLANK.point + odd * float(1.1 * BLANK.least * usual) ** 0.5
+    labels = FeatureSpace(torch.cat([points, almost]), BLANK).assign(3).labels
+    assert labels[-1] == -1 and labels.max() == 2
 
 
 @pytest.mark.parametrize("count", [0, 3])
@@ -65,14 +73,14 @@ def test_strays_get_no_group_and_join_none(count):
 @pytest.mark.parametrize("count", [0, 2])
 def test_a_tight_group_around_the_empty_picture_is_no_group(count):
     points, classes = clouds(6, 6, 8)
-    junk = FeatureSpace(points[:-1], blank=points[-1]).assign(count)
+    junk = FeatureSpace(points[:-1], Blank(points[-1])).assign(count)
     assert torch.equal(junk.labels, classes.where(classes < 2, -1)[:-1])
     assert torch.equal(FeatureSpace(points, BLANK).assign().labels, classes)
 
 
 def test_junk_that_is_much_more_like_itself_than_the_empty_picture_is_no_group():
     points, classes = clouds(6, 6)
-    junk = BLANK + clouds(4, spread=0.1, seed=5)[0]
+    junk = BLANK.point + clouds(4, spread=0.1, seed=5)[0]
     found = FeatureSpace(torch.cat([points, junk]), BLANK).assign()
     assert found.labels.tolist() == classes.tolist() + [-1] * 4
 
@@ -120,7 +128,7 @@ def test_new_points_join_the_given_groups_or_none_whatever_comes_with_them(known
     points, classes = clouds(8, 8, 8, spread=0.5)
     known = torch.arange(24) % 8 < known_each
     given = points[known], classes[known], BLANK
-    new = torch.cat([points[~known], BLANK + 0.1 * points[:20]])
+    new = torch.cat([points[~known], BLANK.point + 0.1 * points[:20]])
     found = place(new, *given)
     assert found.labels.tolist() == classes[~known].tolist() + [-1] * 20
     assert found.soft[:-20].argmax(1).equal(classes[~known])
@@ -166,11 +174,12 @@ POINT = st.tuples(*[st.integers(0, 4)] * 3)
 @given(st.lists(POINT, min_size=1, max_size=30), POINT, st.integers(0, 30))
 def test_any_points_give_full_groups_and_probabilities_whatever_their_scale(rows, blank, wanted):
     points, blank = torch.tensor(rows).float(), torch.tensor(blank).float()
-    space = FeatureSpace(points, blank)
+    space = FeatureSpace(points, Blank(blank))
     count = min(wanted, space.different)
     found = space.assign(count)
     assert space.different == len(set(rows))
     assert found.members.any(0).tolist() == [True] * (count or found.soft.shape[1])
     assert len(set(zip(rows, found.labels.tolist(), strict=True))) == len(set(rows))
     torch.testing.assert_close(found.soft.sum(1), torch.ones(len(rows)))
-    assert torch.equal(FeatureSpace(points * 1024, blank * 1024).assign(count).labels, found.labels)
+    scaled = FeatureSpace(points * 1024, Blank(blank * 1024))
+    assert torch.equal(scaled.assign(count).labels, found.labels)

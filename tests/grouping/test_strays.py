@@ -8,7 +8,7 @@ import torch
 from concept_discovery.benchmarks._messy import JUNK_KINDS, off_centre
 from concept_discovery.benchmarks._photos import as_tensor, class_folders
 from concept_discovery.kernels.grouping import GroupSettings, find_groups
-from concept_discovery.kernels.grouping.space import FeatureSpace
+from concept_discovery.kernels.grouping.space import Blank, FeatureSpace
 from concept_discovery.kernels.pictures import InMemory
 
 
@@ -19,7 +19,7 @@ def family(size, shared, generator):
 
 
 def labels(points, count, generator):
-    return FeatureSpace(points, blank=family(1, 2.0, generator)[0]).assign(count).labels.tolist()
+    return FeatureSpace(points, Blank(family(1, 2.0, generator)[0])).assign(count).labels.tolist()
 
 
 @pytest.mark.parametrize("seed", range(3))

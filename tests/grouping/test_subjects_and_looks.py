@@ -59,6 +59,14 @@ def test_looks_tell_the_painters_apart(dinov2):
     assert rightly_grouped(found, painters) > 0.9
 
 
+@pytest.mark.usefixtures("samples")
+def test_pale_sketches_beside_paintings_are_a_look_and_no_junk(dinov2):
+    paintings = photos("paintings")["van_gogh"]
+    sketches = [filtered(own[0], "sketch") for own in list(photos("dreambooth").values())[10:15]]
+    (found,) = group_pictures(dinov2, [*paintings, *sketches], "looks", 0)
+    assert found.tolist() == [0] * len(paintings) + [1] * len(sketches)
+
+
 def test_the_colour_extractor_sees_colour_and_brightness():
     colours = torch.tensor([[0.0, 0, 0], [0.5, 0.5, 0.5], [1, 1, 1], [1, 0.5, 0]]).repeat(2, 1)
     pictures = [0.9 * c[:, None, None] + 0.1 * NOISE[n % 6] for n, c in enumerate(colours)]

@@ -14,7 +14,7 @@ from ...grouping import NO_STORE, FeatureStore, Groups
 from ...grouping.features import SMALL, Describer, Entry
 from ...grouping.open_set import match_groups
 from ...grouping.parts import Scene, cut_scenes
-from ...grouping.wholes import KINDS, points_of
+from ...grouping.wholes import kinds_of, points_of
 from ...identity import recognise, signatures
 from ...pictures import Pictures, resized
 from ...progress import Observer, unobserved
@@ -66,7 +66,7 @@ def sort_by_groups(
 def _wholes(groups: Groups, pictures: Pictures, describer: Describer, observe: Observer) -> Placed:
     """One group of each role. As in grouping, the first role says what has no match."""
     roles = list(dict.fromkeys(groups.roles))
-    kinds = [kind for role in roles for kind in KINDS[role]]
+    kinds = kinds_of(roles)
     known = describer.describe(groups.pictures, [*SMALL, *kinds], observe)
     entries, blank = describer.describe(pictures, [*SMALL, *kinds], observe), describer.blank(kinds)
     members = torch.zeros(len(pictures), len(groups.groups), dtype=torch.bool)
