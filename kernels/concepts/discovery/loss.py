@@ -83,7 +83,7 @@ def draw_batch(
         lights = torch.randint(2 * LIGHTS, rows.shape, generator=generator)
         for b in ((levels > recipe.levels.middle) & (lights < LIGHTS)).nonzero()[:, 0]:
             if relit := dataset.relit[int(rows[b])]:
-                examples[b] = relit[lights[b]]
+                examples[b] = relit[int(lights[b])]
     noise = [torch.randn(example.latent.shape, generator=generator) for example in examples]
     sum_to_one = weights[rows].sum(1, keepdim=True).isclose(torch.ones(()))
     needed = torch.cat([needed[rows], ~sum_to_one | (recipe.weights == "free")], dim=1)
