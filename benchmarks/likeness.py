@@ -31,6 +31,8 @@ from ._likeness_runs import as_saved, own_share, tinted_share
 from ._stored import Row, StoredRuns, code_version
 from ._subjects import SUBJECTS, VIEWS, rescaled, subjects, training_pictures
 
+NO_WORDS = "no-words"  # the folder of the runs without suggestions
+
 
 class Case(NamedTuple):
     captions: bool
@@ -106,7 +108,7 @@ def main() -> None:
     possible = [name for name, case in CASES.items() if unet or not case.rescaled]
     if not set(cases := options.cases or possible) <= set(possible):
         parser.error("Only the sd model can be rescaled.")
-    variant = Path("" if unet else options.model, "no-words" if options.no_words else "")
+    variant = Path("" if unet else options.model, NO_WORDS if options.no_words else "")
     stored = StoredRuns(options.results / variant, code_version())
     table = ["| Case | Seed | Rightly grouped | Own | In the prompted tint | Steps | Triggers |"]
     table.append("|---|---:|---:|---:|---:|---:|---|")

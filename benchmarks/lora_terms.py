@@ -1,6 +1,7 @@
 """Concepts with LoRAs at work: two side by side, and five of one class in the classifier.
 
-The likeness benchmark's stored runs are used or made. One more set has class words as triggers.
+The likeness benchmark's stored runs with `--no-words` are used or made. One more set has class
+words as triggers.
 """
 
 import argparse
@@ -85,7 +86,7 @@ def told_apart(demo: Checkpoint, concepts: ConceptSet, chosen: list[Subject]) ->
 def concepts_of(case: str, seed: int, split: Split, stored: StoredRuns) -> ConceptSet:
     """As Load Concepts reads them from the run's saved set."""
     name = f"{case}-{split}-{seed}"
-    stored.row(name, partial(likeness.run, case, seed, split, stored))
+    stored.row(name, partial(likeness.run, case, seed, split, stored, words=False))
     folder = stored.folder / name
     return load_concepts(find_saved("subjects", [folder]), private=PrivateStore(folder / "private"))
 
@@ -105,7 +106,8 @@ def main() -> None:
     parser.add_argument("--only", choices=["classifier", "words"], help="one kind of set")
     options = parser.parse_args()
     comfy.utils.set_progress_bar_enabled(False)
-    demo, stored = load_checkpoint(), StoredRuns(options.results, code_version())
+    demo = load_checkpoint()
+    stored = StoredRuns(options.results / likeness.NO_WORDS, code_version())
     only = {"classifier": ["one-class"], "words": ["words"]}
     cases = only.get(options.only, ["words", "plain", "one-class"])
     for seed, case in product(options.seeds, cases):
