@@ -23,7 +23,7 @@ from ..kernels.diffusion.backend import (
 )
 from ..kernels.errors import UserError
 from .checking import Removal, checked_gradient
-from .lora_hooks import Layers, LoraHooks
+from .lora_hooks import FusedPart, Layers, LoraHooks, named_layer
 from .memory import FIRST_SIDE, Plan, empty_cache, is_out_of_memory
 from .patching import name_of, recomputed, replaced, wrapped_forward
 from .planning import Planner
@@ -262,7 +262,11 @@ class BaseBackend(ABC):
 
     def row_norms(self, layer: str) -> Tensor:
         if layer not in self._row_norms:
-            weight = self._weight_of(self._loras.layers()[layer])
+            own = named_layer(self._loras.layers(), layer)
+            if isinstance(own, FusedPart):
+                weight = self._weight_of(own.whole)[own.outputs]
+            else:
+                weight = self._weight_of(own)
             self._row_norms[layer] = weight.flatten(1).float().norm(dim=1)[:, None].to(self.device)
         return self._row_norms[layer]
 

@@ -16,6 +16,20 @@ from .patching import replaced
 Layers = Mapping[str, nn.Module]  # under every name that a LoRA may call them by
 
 
+class FusedPart(nn.Module):
+    """Some outputs of a linear layer, such as the q of a fused qkv, which a LoRA adapts alone."""
+
+    def __init__(self, whole: nn.Module, start: int, length: int) -> None:
+        super().__init__()
+        self.whole, self.outputs = whole, slice(start, start + length)
+        self.out_features, self.in_features = length, weight_shape(whole)[1]
+
+    def widened(self, factors: Factors) -> Factors:
+        """The same change, as factors of the whole layer."""
+        after = weight_shape(self.whole)[0] - self.outputs.stop
+        return Factors(factors.down, F.pad(factors.up, (0, 0, self.outputs.start, after)))
+
+
 class LoraBatch:
     """The LoRAs of each row, sorted by layer."""
 
@@ -24,8 +38,8 @@ class LoraBatch:
         self._rows = torch.tensor([distinct.index(tuple(row)) for row in rows])
         self.layers: dict[nn.Module, list[list[Factors]]] = {}
         for place, loras in enumerate(distinct):
-            for name, factors in (item for lora in loras for item in lora.layers.items()):
-                layer = _fitting(layers(), name, factors)
+            for name, own in (item for lora in loras for item in lora.layers.items()):
+                layer, factors = _placed(layers(), name, own)
                 self.layers.setdefault(layer, [[] for _ in distinct])[place].append(factors)
 
     def adapted(self, layer: nn.Module, x: Tensor, y: Tensor) -> Tensor:
@@ -83,13 +97,20 @@ def weight_shape(layer: nn.Module) -> tuple[int, ...]:
     return getattr(layer, "out_features", 0), getattr(layer, "in_features", 0)
 
 
-def _fitting(layers: Layers, name: str, factors: Factors) -> nn.Module:
+def named_layer(layers: Layers, name: str) -> nn.Module:
     if name not in layers:
         raise UserError(f"The model has no layer {name}. Load the one that the LoRA was made for.")
-    outputs, *inputs = weight_shape(layers[name])
+    return layers[name]
+
+
+def _placed(layers: Layers, name: str, factors: Factors) -> tuple[nn.Module, Factors]:
+    """The layer to hook, and the factors for all of its outputs."""
+    outputs, *inputs = weight_shape(layer := named_layer(layers, name))
     if (len(factors.up), factors.down[0].numel()) != (outputs, torch.Size(inputs).numel()):
         raise UserError(f"The model's {name} has another size. Load the one that the LoRA is for.")
-    return layers[name]
+    if isinstance(layer, FusedPart):
+        return layer.whole, layer.widened(factors)
+    return layer, factors
 
 
 def _joined(own: Sequence[Factors], rank: int, layer: nn.Module, x: Tensor) -> Factors:

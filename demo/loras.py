@@ -5,7 +5,7 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP
 
 from ..backends.comfy.lora_layers import denoiser_layers, text_layers
-from ..backends.lora_hooks import weight_shape
+from ..backends.lora_hooks import FusedPart, weight_shape
 from ..kernels.diffusion.lora import Factors, Lora
 
 
@@ -19,7 +19,8 @@ def random_lora(
 ) -> Lora:
     """On every layer that has `within` in its name. `size` is the change to unit inputs."""
     layers = denoiser_layers(model) | (text_layers(clip) if clip else {})
-    names = {layer: name for name, layer in reversed(list(layers.items())) if within in name}
+    whole = [(name, layer) for name, layer in layers.items() if not isinstance(layer, FusedPart)]
+    names = {layer: name for name, layer in reversed(whole) if within in name}
     generator, factors = torch.Generator().manual_seed(seed), {}
     for layer, name in names.items():
         outputs, *inputs = weight_shape(layer)

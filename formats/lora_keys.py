@@ -1,7 +1,7 @@
 """The keys of LoRA files: how trainers spell them, and which model they tell of."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ..kernels.diffusion.backend import Family
 from ..kernels.diffusion.lora import Factors
@@ -32,6 +32,8 @@ PATHS = {
     r"|time_embed(ding)?_|label_emb_|add_embedding_",
     "te": r"text_model_encoder_layers_\d|text_projection$",
 }
+UNET_BLOCK = re.compile(r"(down|up|input|output)_blocks|mid(dle)?_block")
+TEXT_ENCODER = re.compile(r"lora_te|text_encoder")
 ONLY_IN_SDXL = re.compile(r"^lora_te2_|transformer_blocks_[1-9]|label_emb|add_embedding")
 READS_TEXT = re.compile(r"attn2_to_[kv]$|self_attn_\w+$|mlp_fc1$")
 FAMILY_BY_WIDTH: Mapping[int, Family] = {768: "SD1", 1024: "SD2", 2048: "SDXL"}
@@ -42,10 +44,7 @@ def layer_and_part(key: str) -> tuple[str, str] | None:
     if not (found := PART.fullmatch(key)):
         return None
     part = found["alpha"] or found["part"]
-    # diffusers once kept attention's LoRAs in its processor, and named them a little differently.
-    layer = re.sub(r"\.to_out$", ".to_out.0", found["layer"].replace(".processor.", "."))
-    layer = re.sub(r"(?<=\.self_attn\.)to_([qkv]|out)(\.0)?$", r"\1_proj", layer)
-    return layer, PEFT_PARTS.get(part, part)
+    return found["layer"], PEFT_PARTS.get(part, part)
 
 
 def other_kind(key: str) -> str | None:
@@ -55,6 +54,9 @@ def other_kind(key: str) -> str | None:
 
 def kohya_name(layer: str) -> str | None:
     """None if SD1, SD2 and SDXL have no such layer. A first text encoder's has `lora_te_`."""
+    # diffusers once kept attention's LoRAs in its processor, and named them a little differently.
+    layer = re.sub(r"\.to_out$", ".to_out.0", layer.replace(".processor.", "."))
+    layer = re.sub(r"(?<=\.self_attn\.)to_([qkv]|out)(\.0)?$", r"\1_proj", layer)
     path = layer.replace("base_model.model.", "").replace(".", "_")
     network = "te" if path.startswith(("text_model_", "encoder_layers_")) else "unet"
     for prefix, named in NETWORKS.items():
@@ -63,6 +65,15 @@ def kohya_name(layer: str) -> str | None:
             break
     path = re.sub("^encoder_layers_", "text_model_encoder_layers_", path)
     return f"lora_{network}_{path}" if re.match(PATHS[network.rstrip("2")], path) else None
+
+
+def is_for_transformer(layers: Collection[str]) -> bool:
+    return not any(map(UNET_BLOCK.search, layers)) and not all(map(kohya_name, layers))
+
+
+def flow_name(layer: str) -> str | None:
+    """As it is spelt, for the host to look up. None if it is of a text encoder other than CLIP."""
+    return kohya_name(layer) if TEXT_ENCODER.match(layer) else layer
 
 
 def in_family(name: str, family: Family) -> str:

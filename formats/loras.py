@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +15,20 @@ from torch import Tensor
 
 from ..kernels.concepts.strength import scaled
 from ..kernels.diffusion.backend import Family, Vectors
+from ..kernels.diffusion.families import ANY_FLOW
 from ..kernels.diffusion.lora import Factors, Lora
 from ..kernels.errors import UserError
 from .embeddings import KEYS, vectors_in
-from .lora_keys import MARKS, family_of, in_family, kohya_name, layer_and_part, other_kind
+from .lora_keys import (
+    MARKS,
+    family_of,
+    flow_name,
+    in_family,
+    is_for_transformer,
+    kohya_name,
+    layer_and_part,
+    other_kind,
+)
 from .model_metadata import Metadata, stated_family, stated_flow_family, stated_trigger
 from .tensor_files import read_metadata, read_tensors
 from .torch_files import is_safetensors, listing, read_torch_file, unpacked_size
@@ -91,7 +101,11 @@ def read_lora(path: Path) -> LoraFile:
         if family := stated_flow_family(metadata):
             return LoraFile(family, lora_in(tensors), stated_trigger(metadata), {})
         bundled = [tensors.pop(key) for key in sorted(tensors) if key.startswith(BUNDLED)]
-        layers = _by_kohya_names(lora_in(tensors, _peft_config(path, metadata)))
+        lora = lora_in(tensors, _peft_config(path, metadata))
+        if is_for_transformer(lora.layers) and not bundled:
+            layers = _renamed(lora, flow_name, "it adapts a text encoder other than CLIP, in")
+            return LoraFile(ANY_FLOW, Lora(layers), stated_trigger(metadata), {})
+        layers = _renamed(lora, kohya_name, "it is not for SD1, SD2 or SDXL, which have no layer")
         family = family_of(layers, stated_family(metadata))
         lora = Lora({in_family(name, family): each for name, each in layers.items()})
         vectors = _bundled_vectors(bundled, family, path)
@@ -158,14 +172,11 @@ def _peft_scale(name: str, down: Tensor, config: Mapping[str, Any]) -> float:
     return next(special, own["lora_alpha"]) / rank
 
 
-def _by_kohya_names(lora: Lora) -> dict[str, Factors]:
+def _renamed(lora: Lora, name_of: Callable[[str], str | None], fault: str) -> dict[str, Factors]:
     layers = {}
     for spelling, factors in lora.layers.items():
-        if not (name := kohya_name(spelling)):
-            raise UserError(
-                f"it is not for SD1, SD2 or SDXL, which have no layer {spelling:.100}. "
-                f"{USE_THE_LOADER}"
-            )
+        if not (name := name_of(spelling)):
+            raise UserError(f"{fault} {spelling:.100}. {USE_THE_LOADER}")
         if name in layers:
             raise UserError(f"it holds {name:.100} twice, under two spellings.")
         layers[name] = factors

@@ -134,8 +134,12 @@ class FlowBackend(HostedBackend):
             if layer in inside and hasattr(layer, "in_features") and not NOT_ADAPTED.search(path)
         }
 
+    @torch.inference_mode(False)
     def _inputs(self, conditioning: Conditioning, x: Tensor) -> list[Mapping[str, Any]]:
-        """What the host makes of each row's prompt."""
+        """What the host makes of each row's prompt.
+
+        In inference mode Anima would run layers of its denoiser here, before a LoRA is on them.
+        """
         height, width = (self.downscale * side for side in x.shape[-2:])
         picture = {"noise": self._in_hosts_shape(x[:1]), "height": height, "width": width}
         numbers = conditioning["numbers"].tolist()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..diffusion.backend import Family, Vectors
+from ..diffusion.families import common_family
 from ..diffusion.lora import Lora
 from ..errors import UserError
 from ..hashing import digest
@@ -126,7 +127,7 @@ class ConceptSet:
 
     def check_fits(self, family: Family, widths: Mapping[str, int]) -> None:
         """Refuse another base model, or one whose text encoders cannot read these vectors."""
-        if family != self.family:
+        if not common_family(family, self.family):
             raise UserError(
                 f"These concepts are for {self.family}, but the model is {family}. "
                 f"Load {self.family} or a model made from it, or discover them again on this one."

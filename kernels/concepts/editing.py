@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from ..diffusion.families import common_family
 from ..errors import UserError
 from ..limits import CONCEPTS
 from ..numbering import unused_name
@@ -38,7 +39,7 @@ def kept_indices(keep: str, concepts: ConceptSet, renames: Mapping[str, str]) ->
 def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
     """Both sets' concepts and pictures. Where a name is taken, `c1` becomes `c1_2`."""
     widths = {tuple(_widths(each)) for each in (first, second)} - {()}
-    if first.family != second.family or len(widths) > 1:
+    if not (family := common_family(first.family, second.family)) or len(widths) > 1:
         raise UserError(
             f"Cannot merge concepts for {_describe(first)} with concepts for {_describe(second)}. "
             "Discover both sets on the same model."
@@ -52,7 +53,7 @@ def merge(first: ConceptSet, second: ConceptSet) -> ConceptSet:
         for concept in second.concepts
     )
     return ConceptSet(
-        first.family,
+        family,
         (*first.concepts, *added),
         first.pictures + second.pictures,
         torch.block_diag(first.weights, second.weights),
