@@ -20,6 +20,7 @@ STABLE_DIFFUSIONS = {
     "SD2": ("SD20", {"clip_h"}),
     "SDXL": ("SDXL", {"clip_l", "clip_g"}),
 }
+UNDISTILLED_FILES = re.compile(r"(?<![a-z])(de|un)[-_ ]?(turbo|distill)")
 SUPPORTED = (
     "Use an SD1.x, SD2.x or SDXL checkpoint, or a text-to-image flow model such as Z-Image, "
     "Krea 2, Qwen-Image, Flux or Anima."
@@ -46,7 +47,8 @@ class FlowFamily:
             return Sampling(*attached)
         if model.model.model_config.unet_config.get("guidance_embed"):
             return replace(self.sampling, embedded=True)
-        distilled = re.search(self.distilled_files, file_name(model))
+        name = file_name(model)
+        distilled = re.search(self.distilled_files, name) and not UNDISTILLED_FILES.search(name)
         return Sampling(self.few_steps, 1.0) if distilled else self.sampling
 
 

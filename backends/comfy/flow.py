@@ -40,7 +40,7 @@ NOT_ADAPTED = re.compile(
 )
 TEXT_WIDTHS = ("cap_feat_dim", "context_in_dim", "joint_attention_dim")  # in the host's configs
 VIDEO = re.compile(r"WAN|Video|[TI]2V")  # in the name of a model that has Wan's latents
-EDITING_FILES = re.compile(r"(?<![a-z])edit(?![a-z])|kontext")
+EDITING_FILES = re.compile(r"(?<![a-z])edit(?![a-z])|imageedit|kontext")
 
 
 class FlowBackend(HostedBackend):

@@ -162,6 +162,8 @@ def test_models_for_video_and_for_editing_are_refused(z_image):
     }.items():
         with pytest.raises(UserError, match=rf"\({message}\) is not supported"):
             backend_for(model, *z_image[1:])
+    with pytest.raises(UserError, match="for editing"):
+        backend_for(from_file(z_image.model, "qwenImageEditFp8_v10"), *z_image[1:])
 
 
 def test_a_flow_model_that_is_not_listed_trains_by_the_same_route(z_image):
@@ -177,6 +179,7 @@ def test_a_flow_model_that_is_not_listed_trains_by_the_same_route(z_image):
     [
         ("Z-Image", "z_image_bf16", Sampling(25, 4)),
         ("Z-Image", "Z-Image-Turbo_fp8", Sampling(8, 1)),
+        ("Z-Image", "z_image_de_turbo_v1_bf16", Sampling(25, 4)),
         ("Flux.1", "flux1-dev", Sampling(20, 3.5, embedded=True)),
         ("Flux.2 Klein", "flux-2-klein-4b", Sampling(4, 1)),
         ("Flux.2 Klein", "flux-2-klein-base-4b", Sampling(20, 5)),
