@@ -31,11 +31,11 @@ app.registerExtension({
   },
 
   nodeCreated(node) {
+    if ([COMPOSER, DISCOVER].includes(node.comfyClass)) addWarning(node);
     if ([DISCOVER, LOAD, NAME].includes(node.comfyClass)) addGallery(node);
     if (SAVERS.includes(node.comfyClass)) addPlace(node);
     if (node.comfyClass === "ConceptLoadImages") addUpload(node);
     if (node.comfyClass === "ConceptGroups") addBoard(node);
-    if (node.comfyClass === COMPOSER) addWarning(node);
     addSummary(node);
     offerSaved(node);
   },

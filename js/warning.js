@@ -1,4 +1,4 @@
-// What the composer's last run warned of. Without a warning it takes no room on the node.
+// What a node's last run warned of. Without a warning it takes no room on the node.
 
 import { element } from "./dom.js";
 import { heightOfMessage } from "./failures.js";

@@ -40,8 +40,8 @@ def galleries() -> GalleryFolder:
     return GalleryFolder(kept_folder("galleries"))
 
 
-def show_cards(concepts: ConceptSet) -> None:
-    _show({"cards": cards(concepts)})
+def show_cards(concepts: ConceptSet, warning: str = "") -> None:
+    _show({"cards": cards(concepts)} | _warning(warning))
 
 
 def show_found(found: Shown) -> None:
@@ -76,17 +76,21 @@ def show_saved(place: Path, files: FileStates, entry: str, loras: list[str]) -> 
 
 
 @contextmanager
-def showing_training(observe: Observer) -> Iterator[Observer]:
+def showing_training(observe: Observer, warning: str = "") -> Iterator[Observer]:
     """In a page, rough cards take the place of the preview. Other clients get the host's own."""
     if (running := running_node()) is None:
         yield observe
         return
     job, node = running
     key = job.key(node)
+    if warning:
+        _in_training[key] = shown(key) | _warning(warning)
+        announce("shown", key=key)
 
     def observe_and_show(progress: Progress) -> None:
         if progress.concepts is not None and job.id in _jobs_of_pages:
-            _in_training[key] = {"cards": cards(progress.concepts), "training": True}
+            rough = {"cards": cards(progress.concepts), "training": True}
+            _in_training[key] = rough | _warning(warning)
             announce("shown", key=key)
             progress = replace(progress, preview=None)
         observe(progress)
@@ -130,6 +134,10 @@ def keys_of_job(job_id: str) -> dict[str, str]:
         if (exact := shown(_key(job, node, with_files=True))) and exact != galleries().load(key):
             galleries().save(key, exact)
     return keys
+
+
+def _warning(text: str) -> Shown:
+    return {"summary": asdict(Summary("", problem=text))} if text else {}
 
 
 def _keys(job: JobGraph) -> dict[str, str]:

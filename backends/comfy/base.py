@@ -56,6 +56,11 @@ class HostedBackend(BaseBackend):
     def _usual_resolution(self) -> int: ...
 
     @property
+    def training_warning(self) -> str:
+        """Why its concepts may come out poorly, if anything says so."""
+        return ""
+
+    @property
     def denoiser(self) -> nn.Module:
         return self.model.model.diffusion_model
 

@@ -43,8 +43,6 @@ class FlowFamily:
     matches: Callable[[Mapping[str, Any]], bool] = lambda _config: True
 
     def sampling_for(self, model: ModelPatcher) -> Sampling:
-        if attached := model.get_attachment("sampling"):
-            return Sampling(*attached)
         if model.model.model_config.unet_config.get("guidance_embed"):
             return replace(self.sampling, embedded=True)
         name = file_name(model)

@@ -79,6 +79,16 @@ class FlowBackend(HostedBackend):
     def longest_prompt(self) -> Prompt:
         return [self._prompts.longest]
 
+    @property
+    def training_warning(self) -> str:
+        """Any LoRA on the model may be its training adapter."""
+        if self.sampling.cfg != 1 or self.model.patches:
+            return ""
+        return (
+            f"This {self.family} seems to be distilled, and training undoes that. Train on its "
+            "base model, or load its training adapter first. The LoRAs then work on this one."
+        )
+
     def word_vectors(self, word: str) -> Vectors:
         return {}
 
@@ -117,12 +127,8 @@ class FlowBackend(HostedBackend):
         return (noisy - denoised) / sigma.view(-1, 1, 1, 1)
 
     def check_gradient(self, seed: int = 0) -> CheckedGradient:
-        if self.sampling.cfg == 1 and not self.model.patches:
-            logging.warning(
-                "This %s is distilled, and training undoes that. Train on its base model, or load "
-                "its training adapter first. The LoRAs then work on this one.",
-                self.family,
-            )
+        if self.training_warning:
+            logging.warning(self.training_warning)
         return super().check_gradient(seed)
 
     def lora_targets(self) -> Mapping[str, tuple[int, ...]]:

@@ -179,9 +179,10 @@ class DiscoverConcepts(io.ComfyNode):
             templates=parse_templates(templates), words=parse_words(words), **settings
         )
         check_later_nodes(to_come := _names(concepts, groups, chosen))
-        with showing_training(NodeProgress()) as observe:
+        backend = backend_for(model, clip, vae, resolution_for(concepts, resolution))
+        with showing_training(NodeProgress(), backend.training_warning) as observe:
             discovery = discover(
-                backend_for(model, clip, vae, resolution_for(concepts, resolution)),
+                backend,
                 to_pictures(images),
                 chosen,
                 features=lambda: features or Managed(load_extractor(roots=extractor_roots())),
@@ -198,7 +199,7 @@ class DiscoverConcepts(io.ComfyNode):
                 feature_store=feature_store(),
                 observe=observe,
             )
-            show_cards(found := discovery.concepts)
+            show_cards(found := discovery.concepts, backend.training_warning)
         sheet = sheet_image(discovery_sheet(discovery))
         report = report_text(discovery.report)
         return io.NodeOutput(found, sheet, report, _masks(found))

@@ -13,6 +13,7 @@ from second_device import CPU, DEVICE, pretend_only, second_device
 
 from concept_discovery.backends.comfy.choosing import backend_for
 from concept_discovery.backends.comfy.families import check_concepts, family_of, text_family
+from concept_discovery.backends.comfy.jobs import JobGraph
 from concept_discovery.backends.memory import MIB, WORKSPACE, Plan
 from concept_discovery.backends.resident import Resident
 from concept_discovery.backends.weights import weight_bytes
@@ -33,6 +34,7 @@ from concept_discovery.kernels.diffusion.denoiser import sigma_at
 from concept_discovery.kernels.diffusion.noise import TRAINING
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.networks.extractors import load_extractor
+from concept_discovery.nodes import showing
 
 PICTURES = [
     torch.rand(3, 64, width, generator=torch.Generator().manual_seed(seed))
@@ -192,6 +194,22 @@ def test_samples_suit_the_model(kind, file, sampling, data):
     own = backend_for(from_file(model, file), *parts).sampling
     assert own == sampling
     assert Settings(sample_cfg=2).sampling(own) == replace(sampling, cfg=2)
+
+
+def test_a_distilled_model_is_warned_of_on_the_node_from_the_start(z_image, found, monkeypatch):
+    turbo = from_file(z_image.model, "z_image_turbo_bf16")
+    job = JobGraph("job", {"1": {"class_type": "DiscoverConcepts", "inputs": {}}})
+    monkeypatch.setattr(showing, "running_node", lambda: (job, "1"))
+    warning = backend_for(turbo, *z_image[1:]).training_warning
+    with showing.showing_training(no_work, warning):
+        assert "distilled" in showing.shown_summary(job.key("1"))["summary"]["problem"]
+        showing.show_cards(found, warning)
+    assert showing.shown(job.key("1")).keys() == {"cards", "summary"}
+
+    turbo.add_patches({"diffusion_model.x_embedder.bias": (torch.ones(256),)})  # as an adapter does
+    assert not any(
+        backend_for(own, *z_image[1:]).training_warning for own in (turbo, z_image.model)
+    )
 
 
 @pytest.mark.parametrize("shift", [1.0, 3.0, 7.0])
