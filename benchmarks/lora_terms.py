@@ -15,8 +15,8 @@ import comfy.utils
 import nodes
 import torch
 
+from ..backends.comfy.choosing import backend_for
 from ..backends.comfy.composed_conditioning import encode_composition
-from ..backends.comfy.diffusion import ComfyBackend
 from ..demo.garments import Split
 from ..demo.host import PACK
 from ..demo.model import RESOLUTION, Checkpoint, load_checkpoint
@@ -78,7 +78,7 @@ def _in_stock_areas(checkpoint: Checkpoint, *triggers: str) -> Any:
 def told_apart(demo: Checkpoint, concepts: ConceptSet, chosen: list[Subject]) -> float:
     """The share of new views that get the concept with most of their garment's pictures."""
     views = torch.cat([subject.new_views(NEW_VIEWS) for subject in chosen])
-    found = classify(ComfyBackend(*demo), concepts, list(views), ClassifierSettings()).predictions
+    found = classify(backend_for(*demo), concepts, list(views), ClassifierSettings()).predictions
     names = [concepts.names[index] for index in concepts_of_subjects(concepts.weights)]
     return sum(each.label == names[i // NEW_VIEWS] for i, each in enumerate(found)) / len(found)
 
@@ -95,7 +95,7 @@ def with_class_words(demo: Checkpoint, chosen: list[Subject]) -> ConceptSet:
     """Triggers that differ are the fairest to stacked LoRAs, which have nothing else to go by."""
     settings = Settings(learn="lora", samples=0, words=tuple(each.word for each in chosen))
     views, _ = training_pictures(chosen)
-    return discover(ComfyBackend(*demo), list(views), settings, likeness.features).concepts
+    return discover(backend_for(*demo), list(views), settings, likeness.features).concepts
 
 
 def main() -> None:
