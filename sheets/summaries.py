@@ -48,8 +48,6 @@ def evaluation_summary(report: Report) -> Summary:
             lines.append(Line("Plain share right", "", "Needs `names` that hold the classes"))
         add_share("Plain share recognised", "share_recognised", f"where {report['recognised_if']}")
         add_share("Paper's accuracy", "paper_accuracy", f"where {report['paper_rule']}")
-        if report["rule"] not in (report["recognised_if"], report["paper_rule"]):
-            add_share("Above your threshold", "accuracy", f"where {report['rule']}")
         counts = ", ".join(f"{name} {number}" for name, number in report["counts"].items())
         lines += [
             Line(

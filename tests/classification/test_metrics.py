@@ -129,10 +129,10 @@ def test_the_plain_shares_stand_beside_the_papers_thresholded_one(clip, unseen_s
     assert report["accuracy"] == report["paper_accuracy"] == 0 < 0.9 < report["share_recognised"]
     lines = {line.name: line for line in evaluation_summary(report).lines}
     assert (lines["Plain share right"].value, lines["Paper's accuracy"].value) == ("100%", "0%")
-    assert "Above your threshold" not in lines
     own = evaluate(clip, drawn.pictures, classes, threshold=-1)
     assert (own["accuracy"], own["paper_accuracy"], own["share_right"]) == (1, 0, None)
-    assert "Above your threshold: 100% (12 of 12" in str(evaluation_summary(own))
+    assert "recognised: 100% (12 of 12" in str(evaluation_summary(own))
+    assert "above -1" in str(evaluation_summary(own))
 
 
 def test_the_summary_calls_the_divergence_from_uniform_the_papers(clip, unseen_set):

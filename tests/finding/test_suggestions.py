@@ -112,7 +112,7 @@ def test_a_few_clear_pictures_are_looked_at_and_nothing_twice(garments, reader, 
     assert (len(read), len(texts)) == (16, 4)
 
 
-def test_a_vocabulary_is_encoded_only_once_and_not_to_name_from_given_words(
+def test_naming_and_evaluating_encode_a_vocabulary_only_if_needed_and_only_once(
     garments, reader, store, counted
 ):
     pictures, texts = garments.pictures.tensors[:2], counted(reader.network, "encode_texts")
@@ -121,7 +121,8 @@ def test_a_vocabulary_is_encoded_only_once_and_not_to_name_from_given_words(
         "SD1", (Concept("c1", {"l": torch.ones(1, 8)}),), sources, torch.ones(2, 1)
     )
     suggest_names(concepts, reader, KINDS, store=store)
-    assert [len(each) for each in texts] == [3]
+    evaluate(reader, pictures, KINDS, threshold=0.3, store=store)
+    assert [len(each) for each in texts] == [3, 3]
 
     def use_vocabulary():
         texts.clear()

@@ -77,9 +77,9 @@ def evaluate(
         return report | diversity(extract(features, pictures, observe=observe))
     labels = scores.classes.argmax(1)
     counts = labels.bincount(minlength=len(classes))
-    recognised = scores.among_all()
+    recognised = scores.among_all() if threshold is None else scores.above(threshold)
     papers = None if scores.threshold is None else scores.above(scores.threshold)
-    chosen = (papers or recognised) if threshold is None else scores.above(threshold)
+    chosen = papers if papers and threshold is None else recognised
     truths = zip(labels.tolist(), classes_in_names(names, classes), strict=True)
     right = [label == truth for label, truth in truths if truth is not None]
     return {
