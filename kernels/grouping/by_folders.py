@@ -100,7 +100,7 @@ def with_loose(
 def looks_of(labels: Tensor, placed: Tensor, entries: Sequence[Entry], wanted: int) -> Assignment:
     """Folders tell only subjects. The looks of the pictures that are `placed` [N] are found."""
     used = labels != LEFT_OUT
-    space = FeatureSpace(points_of(entries, "look"), counted=placed[used])
+    space = FeatureSpace(points_of(entries, "look"), counted=placed[used], role="look")
     looks = space.assign(min(wanted, space.different))
     found = as_sorted(torch.full_like(labels, LOOSE).masked_scatter(used, looks.labels))
     found.soft[used], found.doubtful[used] = looks.soft, looks.doubtful

@@ -6,7 +6,7 @@ count as ranks and ratios, so their scale does not matter.
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy  # loads its parts at first use, which keeps the host's start quick
@@ -34,8 +34,7 @@ class Clustering:
         self.size, self._points, self._unrelated = len(points), points.double(), unrelated
         self._squared = squared = torch.cdist(self._points, self._points).square_()
         self._average = F.pdist(self._points).square().mean()
-        ranks = squared.argsort(stable=True).argsort()
-        weights = (-(ranks + ranks.T).double() / 2 / NEIGHBOURS).softmax(1)
+        weights = (-mutual_ranks(squared) / NEIGHBOURS).softmax(1)
         self._averaged = weights @ (self._points - self._points.mean(0))
         # Angles, so that the averages of loose groups, which are short, stay as far apart as any.
         products = weights @ (squared.max() - squared) @ weights.T
@@ -44,8 +43,7 @@ class Clustering:
     @cached_property
     def best_count(self) -> int:
         """The number that scores best, or a higher one whose groups are all unlike each other."""
-        most = min(max(1, self.size // 2), MOST_CHOSEN)
-        tried = {count: self.partition(count) for count in range(1, most + 1)}
+        tried = {count: self.partition(count) for count in counts_to_try(self.size)}
         best = max(tried, key=lambda count: tried[count].score)
         finer = (n for n in tried if n > best > 1 and self._gap(tried[n].labels) > self._average)
         return max(finer, default=best)
@@ -55,11 +53,9 @@ class Clustering:
         if count == 1:  # a scattered set is no single group: its mean is short
             length = float((1 - self._average / self._unrelated).sqrt().nan_to_num())
             return Partition(torch.zeros(self.size, dtype=torch.long), min(UNDIVIDED, length))
-        cuts = (_cut(tree, count) for tree in self._trees)
+        cuts = (cut(tree, count) for tree in self._trees)
         labels = max(cuts, key=lambda labels: float(self._fits(labels).mean()))
-        apart = labels[:, None] != labels
-        within = self._squared[(~apart).triu(1)].mean().nan_to_num()
-        score = self._fits(labels)[labels].mean() + 1 - within / self._squared[apart].mean()
+        score = self._fits(labels)[labels].mean() + tightness(self._squared, labels)
         return Partition(labels, float(score - (1 / labels.bincount()).mean()))  # tiny is tight
 
     @cached_property
@@ -68,8 +64,7 @@ class Clustering:
 
         Average linkage does not.
         """
-        ways = ((F.normalize(self._averaged), "ward"), (self._points, "average"))
-        return [scipy.cluster.hierarchy.linkage(F.pdist(p).numpy(), way) for p, way in ways]
+        return [linkage(F.normalize(self._averaged), "ward"), linkage(self._points, "average")]
 
     def _fits(self, labels: Tensor) -> Tensor:
         """[K]: each group's silhouette, less one member's share, as tiny groups always fit well."""
@@ -87,7 +82,27 @@ class Clustering:
         return float(between.min()) if shares.max() < 1 else 0
 
 
-def _cut(tree: np.ndarray, count: int) -> Tensor:
+def counts_to_try(size: int) -> range:
+    return range(1, min(max(1, size // 2), MOST_CHOSEN) + 1)
+
+
+def mutual_ranks(squared: Tensor) -> Tensor:
+    """[N, N]: the mean of two points' places on each other's lists of neighbours."""
+    ranks = squared.argsort(stable=True).argsort()
+    return (ranks + ranks.T).double() / 2
+
+
+def tightness(squared: Tensor, labels: Tensor) -> Tensor:
+    """Up to 1: by what share the mean squared distance is less within groups than between them."""
+    apart = labels[:, None] != labels
+    return 1 - squared[(~apart).triu(1)].mean().nan_to_num() / squared[apart].mean()
+
+
+def linkage(points: Tensor, method: Literal["ward", "average"]) -> np.ndarray:
+    return scipy.cluster.hierarchy.linkage(F.pdist(points).numpy(), method)
+
+
+def cut(tree: np.ndarray, count: int) -> Tensor:
     """Exactly `count` groups. Merges are ranked by their order, because heights may tie."""
     order = np.arange(len(tree), dtype=float)
     labels = scipy.cluster.hierarchy.fcluster(tree, len(tree) - count, "monocrit", monocrit=order)

@@ -1,13 +1,17 @@
 """Pictures as points in one feature space: the groups that they fall into, and the strays."""
 
+import math
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..concepts.concept import Role
 from ..rng import generator_for
 from .clusters import NEIGHBOURS, Clustering
+from .spectral import SpectralClustering
 
 SAMPLE = 600  # points are clustered, and others join the nearest group; two for the most groups
 LEAST_GAIN = 0.25  # of the usual; one in a hundred true members of a class of photos has less
@@ -60,9 +64,13 @@ class FeatureSpace:
     """Points [N, F], with `blank` as for `place`. Only those `counted` [N] shape the groups."""
 
     def __init__(
-        self, points: Tensor, blank: Blank | None = None, counted: Tensor | None = None
+        self,
+        points: Tensor,
+        blank: Blank | None = None,
+        counted: Tensor | None = None,
+        role: Role = "subject",
     ) -> None:
-        self._points, self._blank = points, blank
+        self._points, self._blank, self._role = points, blank, role
         points = points if counted is None else points[counted]
         order = torch.randperm(len(points), generator=generator_for("sample"))
         sample = points[order[:SAMPLE].sort().values]
@@ -84,8 +92,8 @@ class FeatureSpace:
         self._clustering = self._clustered(sample[self._kept])
 
     def score(self, count: int) -> float:
-        """How well so many groups fit."""
-        return self._clustering.partition(min(count, self._clustering.size)).score
+        """How well so many groups fit, on one scale for every role."""
+        return self._spectral.partition(min(count, self._spectral.size)).score
 
     def assign(self, count: int = 0) -> Assignment:
         """0 chooses the number. No group is empty, and their first points are in order."""
@@ -107,10 +115,17 @@ class FeatureSpace:
         labels[lone] = torch.arange(rest, count)
         return labels
 
-    def _clustered(self, points: Tensor) -> Clustering:
-        if self._blank is None:
-            return Clustering(points)
-        return Clustering(points, float(self._blank.to(points).mean()))
+    @cached_property
+    def _spectral(self) -> SpectralClustering:
+        points = self._sample[self._kept]
+        return SpectralClustering(points, self._unrelated(points))
+
+    def _clustered(self, points: Tensor) -> Clustering | SpectralClustering:
+        method = SpectralClustering if self._role == "look" else Clustering
+        return method(points, self._unrelated(points))
+
+    def _unrelated(self, points: Tensor) -> float:
+        return math.inf if self._blank is None else float(self._blank.to(points).mean())
 
 
 def _outliers(

@@ -40,13 +40,15 @@ def assign_wholes(
 ) -> list[Assignment]:
     """One for each role. The first role says which are strays, and they have no other."""
     points = [points_of(entries, role) for role in settings.roles]
-    first = FeatureSpace(points[0], blank_of(blank, settings.roles[0], entries))
+    role = settings.roles[0]
+    first = FeatureSpace(points[0], blank_of(blank, role, entries), role=role)
     if len(points) == 1:
-        return [first.assign(_possible(settings.num_groups, first, settings.roles[0]))]
-    subjects, looks = share_out(first, FeatureSpace(points[1]), settings.num_groups, settings.looks)
+        return [first.assign(_possible(settings.num_groups, first, role))]
+    second = FeatureSpace(points[1], role="look")
+    subjects, looks = share_out(first, second, settings.num_groups, settings.looks)
     by_subject = first.assign(_possible(subjects, first, "subject"))
     placed = by_subject.labels >= 0
-    second = FeatureSpace(points[1], counted=placed)
+    second = FeatureSpace(points[1], counted=placed, role="look")
     by_look = second.assign(_possible(looks, second, "look"))
     labels, doubtful = by_look.labels.where(placed, -1), by_look.doubtful & placed
     return [by_subject, Assignment(labels, by_look.soft, doubtful)]

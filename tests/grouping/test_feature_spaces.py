@@ -23,12 +23,14 @@ def clouds(*sizes, spread=0.7, seed=0):
 
 
 BLANK = Blank(clouds(1, seed=9)[0][0])  # like none of them
+ROLES = ["subject", "look"]
 
 
+@pytest.mark.parametrize("role", ROLES)
 @pytest.mark.parametrize("sizes", [(5,) * 5, (40, 6, 3, 2), (2, 2, 1, 1, 1), (1,) * 5, (60, 60)])
-def test_groups_of_any_sizes_are_found(sizes):
+def test_groups_of_any_sizes_are_found(sizes, role):
     points, classes = clouds(*sizes)
-    assert torch.equal(FeatureSpace(points, BLANK).assign(len(sizes)).labels, classes)
+    assert torch.equal(FeatureSpace(points, BLANK, role=role).assign(len(sizes)).labels, classes)
 
 
 @pytest.mark.parametrize("sizes", [(12,), (4, 4), (3,) * 6, (5,) * 8, (12, 6, 4), (30,) * 4])
@@ -43,6 +45,12 @@ def test_the_number_of_groups_is_chosen_and_clear_groups_leave_no_doubt(sizes):
 def test_a_pair_beside_large_groups_counts_as_a_group(sizes):
     points, classes = clouds(*sizes)
     assert torch.equal(FeatureSpace(points, BLANK).assign().labels, classes)
+
+
+def test_near_looks_stay_apart_beside_a_far_one():
+    points, classes = clouds(8, 8, 8, 8)
+    points[classes == 3] += 4
+    assert torch.equal(FeatureSpace(points, role="look").assign().labels, classes)
 
 
 @pytest.mark.parametrize("sizes", [(6, 6, 6, 1), (8, 1), (6, 6, 1, 1)])
@@ -171,15 +179,15 @@ def test_the_split_is_that_of_scikit_learns_two_linkages_with_the_better_silhoue
 POINT = st.tuples(*[st.integers(0, 4)] * 3)
 
 
-@given(st.lists(POINT, min_size=1, max_size=30), POINT, st.integers(0, 30))
-def test_any_points_give_full_groups_and_probabilities_whatever_their_scale(rows, blank, wanted):
+@given(st.lists(POINT, min_size=1, max_size=30), POINT, st.integers(0, 30), st.sampled_from(ROLES))
+def test_any_points_give_full_groups_and_probabilities_at_any_scale(rows, blank, wanted, role):
     points, blank = torch.tensor(rows).float(), torch.tensor(blank).float()
-    space = FeatureSpace(points, Blank(blank))
+    space = FeatureSpace(points, Blank(blank), role=role)
     count = min(wanted, space.different)
     found = space.assign(count)
     assert space.different == len(set(rows))
     assert found.members.any(0).tolist() == [True] * (count or found.soft.shape[1])
     assert len(set(zip(rows, found.labels.tolist(), strict=True))) == len(set(rows))
     torch.testing.assert_close(found.soft.sum(1), torch.ones(len(rows)))
-    scaled = FeatureSpace(points * 1024, Blank(blank * 1024))
+    scaled = FeatureSpace(points * 1024, Blank(blank * 1024), role=role)
     assert torch.equal(scaled.assign(count).labels, found.labels)

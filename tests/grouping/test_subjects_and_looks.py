@@ -52,9 +52,10 @@ def test_looks_follow_light_and_texture_while_subjects_follow_the_class(dinov2):
 
 
 @pytest.mark.usefixtures("samples")
-def test_looks_tell_the_painters_apart(dinov2):
+@pytest.mark.parametrize("count", [2, 0])
+def test_looks_tell_the_painters_apart(dinov2, count):
     monet, van_gogh = photos("paintings").values()
-    (found,) = group_pictures(dinov2, [*monet, *van_gogh], "looks", 2)
+    (found,) = group_pictures(dinov2, [*monet, *van_gogh], "looks", count)
     painters = torch.tensor([0] * len(monet) + [1] * len(van_gogh))
     assert rightly_grouped(found, painters) > 0.9
 
