@@ -1,11 +1,10 @@
 """KMM guidance as a patch on a MODEL, which any of the host's samplers then follows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from comfy.model_patcher import ModelPatcher, set_model_options_post_cfg_function
-from comfy.patcher_extension import WrappersMP
+from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy.sd import VAE
 from torch import Tensor
 
@@ -27,7 +26,7 @@ def reference_encoder(model: ModelPatcher, vae: VAE | None) -> Encode:
     layout = model.get_model_object("latent_format")
     if (vae.latent_channels, vae.latent_dim) != (layout.latent_channels, layout.latent_dimensions):
         raise UserError("This VAE is not the model's. Wire the one that decodes its latents.")
-    if vae.latent_dim < 2:
+    if vae.latent_dim < 2 or vae.output_channels < 3:  # some sound has latents of two axes
         raise UserError("KMM Guidance takes models of pictures and video.")
     cell = round(vae.spacial_compression_encode())
 
@@ -51,7 +50,7 @@ def with_guidance(
     features: Managed[Extractor] | None,
 ) -> ModelPatcher:
     patched, patch = model.clone(), _Patch(references, strength, features)
-    patched.add_wrapper_with_key(WrappersMP.SAMPLER_SAMPLE, KEY, patch.sample)
+    patched.add_wrapper_with_key(WrappersMP.PREDICT_NOISE, KEY, patch.predict)
     if features is not None:
         # The host loads these together with the model, so neither evicts the other.
         earlier = patched.get_additional_models_with_key(KEY)
@@ -66,32 +65,36 @@ class _Patch:
         self.references, self.strength, self.features = references, strength, features
         self.by_size: dict[tuple[int, ...], Guidance] = {}
 
-    def sample(
+    def predict(
         self,
-        run: Callable[..., Tensor],
-        guider: Any,
-        sigmas: Tensor,
-        extra_args: dict[str, Any],
-        *others: Any,
-        **named: Any,
+        run: WrapperExecutor,
+        x: Tensor,
+        sigma: Tensor,
+        options: dict[str, Any],
+        seed: int | None,
     ) -> Tensor:
-        """Around one run of a sampler, as only that knows the seed."""
+        """Around all of a guider, as some would scale a shift made in a post-CFG hook."""
+        negatives: list[Tensor | None] = []
+
+        def note_negative(step: dict[str, Any]) -> Tensor:
+            negatives[:] = [step["uncond_denoised"]]
+            return step["denoised"]
+
+        denoised = run(
+            x, sigma, set_model_options_post_cfg_function(dict(options), note_negative), seed
+        )
+        snr = signal_to_noise(run.class_obj.inner_model.model_sampling, sigma)
         networks = [self.features.network] if self.features else []
         if self.features:
             load_fully(self.features.patcher)
-        sampling, seed = guider.inner_model.model_sampling, extra_args.get("seed") or 0
-
-        def guided(step: dict[str, Any]) -> Tensor:
-            denoised, snr = step["denoised"], signal_to_noise(sampling, step["sigma"])
-            with differentiable(*networks):
-                shift = self._guidance(denoised).shift(denoised, snr, self.strength, seed)
-            # CFG++ samplers take their direction from this, and would follow the shift many times.
-            if step["uncond_denoised"] is not None:
-                step["uncond_denoised"].add_(shift)
-            return denoised + shift
-
-        options = set_model_options_post_cfg_function(dict(extra_args["model_options"]), guided)
-        return run(guider, sigmas, extra_args | {"model_options": options}, *others, **named)
+        with differentiable(*networks):
+            shift = self._guidance(denoised).shift(denoised, snr, self.strength, seed or 0)
+        guided = denoised + shift
+        # CFG++ samplers take their direction from this, and would follow the shift many times.
+        for negative in negatives:
+            if negative is not None:
+                negative.add_(shift)
+        return guided
 
     def _guidance(self, latents: Tensor) -> Guidance:
         if latents.ndim not in (4, 5):

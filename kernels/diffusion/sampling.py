@@ -1,10 +1,9 @@
 """Pictures of prompts, for previews and sheets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ..progress import Observer, Progress, unobserved
@@ -46,23 +45,3 @@ def sample(
             scores = unconditional.lerp(conditional, sampling.cfg)
         x = x + (following - sigma) * scores
     return x.cpu().unflatten(0, (len(prompts), len(noise)))
-
-
-class RoughDecoder:
-    """An affine map from latent channels to colours, fitted to the user's own pictures.
-
-    It shows previews while the VAE is out of memory.
-    """
-
-    def __init__(self, latents: Iterable[Tensor], colours: Iterable[Tensor]) -> None:
-        """Each latent [C, h, w] has colours [3, h, w] of its own shape."""
-        inputs = self._inputs(torch.cat([each.flatten(1).T for each in latents]))
-        wanted = torch.cat([each.flatten(1).T for each in colours])
-        self._matrix = torch.linalg.pinv(inputs.T @ inputs) @ (inputs.T @ wanted)
-
-    def __call__(self, latents: Tensor) -> Tensor:
-        return (self._inputs(latents) @ self._matrix).movedim(-1, 1).clamp(0, 1)
-
-    @staticmethod
-    def _inputs(latents: Tensor) -> Tensor:
-        return F.pad(latents.movedim(1, -1), (0, 1), value=1)

@@ -37,7 +37,7 @@ class Guidance:
         self.grids = torch.stack([resized(crop, self.cells, self.cells) for crop in crops])
         self.mean_square = float(self.grids.square().mean())
         # A ball that held the next reference too would keep samples out of a close set.
-        flat = self.grids.flatten(1)
+        flat = self.grids.flatten(1).unique(dim=0)
         apart = torch.cdist(flat, flat).fill_diagonal_(torch.inf).amin(1).median()
         self.radius = min(SHIELD * math.sqrt(self.mean_square * flat.shape[1]), float(apart))
         features = torch.cat([self._features(grid[None]) for grid in self.grids])

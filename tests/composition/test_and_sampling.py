@@ -27,6 +27,7 @@ from comfy_extras.nodes_apg import APG
 from comfy_extras.nodes_model_advanced import RescaleCFG
 from comfy_extras.nodes_pag import PerturbedAttentionGuidance
 
+from concept_discovery.benchmarks.guidance import guided
 from concept_discovery.demo.stock import encode_text
 from concept_discovery.kernels.errors import UserError
 
@@ -198,6 +199,14 @@ def test_model_patches_see_each_term_as_positive(sd1, cfg):
     )
     ksampler(model, *composed(sd1, weighted([1, 1, 1])), cfg)
     assert seen == {(0, 0, 0, 1)}
+
+
+def test_kmm_guidance_acts_on_the_composed_prediction(demo):
+    model = guided(demo, [torch.full((3, 64, 64), 0.5)]).model
+    positive, negative = composed(demo, "bag :1.5 AND a coat AND bag :-1.5")
+    latents = ksampler(model, positive, negative)
+    assert distance(latents, ksampler(model, encode_text(demo, "a coat"), negative)) < 1e-4
+    assert distance(latents, ksampler(demo.model, positive, negative)) > 0.01
 
 
 def test_and_perp_adds_only_what_is_orthogonal_in_each_picture(sd1):

@@ -8,9 +8,13 @@ from gan_checkpoints import load, write
 from seeded import normal
 from torch import nn
 
+from concept_discovery.backends.comfy.managed import Managed
 from concept_discovery.demo.training.gan import WEIGHTS
+from concept_discovery.formats.latents import read_latents, write_latents
 from concept_discovery.kernels.errors import UserError
-from concept_discovery.nodes.matching.gans import Generate, LoadGAN
+from concept_discovery.networks.extractors import load_extractor
+from concept_discovery.nodes.matching.gans import Generate, Interpolate, LoadGAN
+from concept_discovery.nodes.matching.match import LatentMatch
 
 
 @pytest.fixture(autouse=True)
@@ -113,3 +117,17 @@ def test_the_node_warns_until_it_is_told_the_classes(tmp_path, monkeypatch, capl
     assert told.ui["summary"] == ["DCGAN, 16 x 16 px, 10 classes"]
     first, last = (Generate.execute(told[0], 1, 0, label=label)[0] for label in (0, 9))
     assert not torch.equal(first, last)
+
+
+def test_the_class_survives_a_match_a_file_and_a_walk(tmp_path):
+    path = saved(with_statistics(12, 3), tmp_path)
+    gan, pixels = Managed(load(path, classes=3)), Managed(load_extractor("pixels"))
+    inputs = {"gan": gan, "features": pixels, "images": Generate.execute(gan, 2, 5, label=2)[0]}
+    inputs |= {"count": 2, "weights": "", "steps": 2, "seed": 0, "pool": 8, "label": 2}
+    pictures, latents, *_ = LatentMatch.execute(**{k: [v] for k, v in inputs.items()}).args
+    stored = read_latents(write_latents(latents, tmp_path, "found"))
+    assert stored.label == 2
+    torch.testing.assert_close(Generate.execute(gan, 1, 0, stored)[0], pictures)
+    torch.testing.assert_close(Interpolate.execute(gan, stored, 3)[0][::2], pictures)
+    with pytest.raises(UserError, match="with the same `classes`"):
+        Generate.execute(Managed(load(path)), 1, 0, stored)

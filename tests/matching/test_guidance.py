@@ -1,12 +1,17 @@
+from copy import copy
+
+import comfy.samplers
 import nodes
 import pytest
 import torch
 import torch.nn.functional as F
 from comfy.model_management import VRAMState
+from comfy_extras.nodes_custom_sampler import Guider_DualCFG
 from hypothesis import given
 from hypothesis import strategies as st
 from second_device import second_device, tolerance
 from seeded import normal
+from sklearn.linear_model import Ridge
 
 from concept_discovery.backends.comfy.guided_sampling import signal_to_noise
 from concept_discovery.backends.comfy.managed import Managed
@@ -16,9 +21,9 @@ from concept_discovery.demo.model import WEIGHTS, load_checkpoint
 from concept_discovery.demo.stock import encode_text, generate
 from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.matching.guidance import Guidance
-from concept_discovery.kernels.matching.references import References
-from concept_discovery.kernels.matching.rough_decoder import PATCH, RoughDecoder
+from concept_discovery.kernels.matching.references import PATCH, REACH, RIDGE, References
 from concept_discovery.kernels.matching.targets import Targets
+from concept_discovery.kernels.rough_decoder import RoughDecoder
 from concept_discovery.networks.extractors import load_extractor
 
 PICTURES = [normal("wide", (3, 70, 150)).sigmoid(), torch.zeros(3, 1, 1), torch.ones(3, 90, 64)]
@@ -84,6 +89,42 @@ def test_strength_0_and_the_original_model_are_untouched_and_a_run_repeats(demo)
     assert torch.equal(before, sampled(guided(demo, PICTURES, strength=0)))
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@torch.inference_mode()
+def test_a_guider_that_goes_on_after_cfg_follows_the_shift_once(demo, nested):
+    def run(guider):
+        noise, sigmas = normal("noise", (1, 4, 8, 8)), torch.tensor([9.0, 3, 0])
+        euler = comfy.samplers.sampler_object("euler")
+        return guider.sample(noise, torch.zeros_like(noise), euler, sigmas, seed=0)
+
+    model = guided(demo, PICTURES).model
+    positive, negative = (encode_text(demo, text) for text in (PROMPT, ""))
+    plain, dual = comfy.samplers.CFGGuider(model), Guider_DualCFG(model)
+    plain.set_conds(positive, negative)
+    plain.set_cfg(4)
+    dual.set_conds(positive, negative, negative)
+    dual.set_cfg(1 if nested else 4, 4, nested)  # the same sum as the plain one's
+    torch.testing.assert_close(run(dual), run(plain), atol=1e-3, rtol=0)
+
+
+@torch.inference_mode()
+def test_inpainting_under_two_patches_changes_only_what_is_masked(demo):
+    start, mask = normal("start", (2, 4, 8, 12)), torch.zeros(1, 64, 96)
+    mask[..., 48:] = 1
+
+    def inpainted(checkpoint):
+        prompts = [encode_text(demo, text) for text in (PROMPT, "")]
+        latent = {"samples": start, "noise_mask": mask}
+        settings = checkpoint.model, 0, 2, 1.0, "heun", "normal"
+        return nodes.KSampler().sample(*settings, *prompts, latent, 0.8)[0]["samples"]
+
+    once = guided(demo, PICTURES[:1])
+    first, both = inpainted(once), inpainted(guided(once, PICTURES[1:]))
+    torch.testing.assert_close(both[..., :6], start[..., :6], atol=1e-4, rtol=0)
+    assert not torch.allclose(both[..., 6:], first[..., 6:], atol=0.01)
+    assert torch.equal(first, inpainted(once))
+
+
 @pytest.mark.parametrize("sampler", ["euler_ancestral", "dpmpp_2m", "uni_pc", "euler_cfg_pp"])
 def test_other_samplers_end_about_as_near_as_euler(demo, references, sampler):
     picture = references.pictures[:1]
@@ -140,6 +181,10 @@ def test_bad_wiring_says_what_to_change(demo, flow_demo):
         guided(demo._replace(vae=flow_demo.vae), PICTURES)
     with pytest.raises(UserError, match="has no VAE"):
         guided(demo._replace(vae=None), PICTURES)
+    sound = copy(demo.vae)
+    sound.output_channels = 2  # as ACE-Step's, whose latents have the rank of a picture's
+    with pytest.raises(UserError, match="pictures and video"):
+        guided(demo._replace(vae=sound), PICTURES)
     with pytest.raises(UserError, match="2 weights for 3 picture"):
         guided(demo, PICTURES, "1 2", strength=0)
 
@@ -172,6 +217,12 @@ def test_no_strength_overshoots_a_single_reference_or_lands_on_it(strength, snr)
     assert 0.3 < left <= 1 + 1e-6
 
 
+def test_a_reference_that_is_given_twice_is_still_not_copied():
+    denoised, reference = normal("denoised", (1, 4, 8, 8)), LATENTS[:1]
+    once, twice = (shift_of(denoised, 0, latents=reference.repeat(n, 1, 1, 1)) for n in (1, 2))
+    torch.testing.assert_close(twice, once)
+
+
 @given(
     st.lists(st.floats(0.01, 9), min_size=1, max_size=6),
     st.integers(1, 40),
@@ -201,7 +252,18 @@ def test_the_rough_decoder_recovers_a_linear_one():
             F.conv_transpose2d(latents, normal("filters", (4, 3, PATCH, PATCH)), stride=PATCH) + 2
         )
 
-    fitted, unseen = RoughDecoder.fitted(LATENTS, decode(LATENTS)), normal("unseen", (1, 4, 5, 9))
+    fitted = RoughDecoder.fitted(LATENTS, decode(LATENTS), PATCH, REACH, RIDGE)
+    unseen = normal("unseen", (1, 4, 5, 9))
     pair = torch.stack([fitted(unseen).flatten(), decode(unseen).flatten()])
     assert pair.corrcoef()[0, 1] > 0.98
     assert pair.mean(1).diff().abs() < 0.1
+
+
+def test_the_rough_decoder_is_scikit_learns_ridge_regression_and_takes_flat_latents():
+    latents, colours = LATENTS + 3, normal("colours", (6, 3, 8, 8)) + LATENTS[:, :3]
+    x, y = (each.movedim(1, -1).flatten(0, 2) for each in (latents, colours))
+    expected = Ridge(RIDGE * len(x) * float(x.var(0, correction=0).mean())).fit(x, y).predict(x)
+    drawn = RoughDecoder.fitted(latents, colours, ridge=RIDGE)(latents)
+    assert drawn.movedim(1, -1).flatten(0, 2).numpy() == pytest.approx(expected, abs=1e-4)
+    flat, grey = torch.ones(1, 4, 8, 8), torch.full((1, 3, 8, 8), 0.5)
+    torch.testing.assert_close(RoughDecoder.fitted(flat, grey)(flat), grey)

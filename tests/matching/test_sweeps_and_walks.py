@@ -14,7 +14,7 @@ from concept_discovery.kernels.errors import UserError
 from concept_discovery.kernels.matching import sweep as sweeping
 from concept_discovery.kernels.matching.generator import Latents, Style, render
 from concept_discovery.kernels.matching.paths import spline_weights, walk
-from concept_discovery.kernels.matching.search import CPU, MatchSettings
+from concept_discovery.kernels.matching.search import CPU, MatchSettings, Networks
 from concept_discovery.kernels.matching.sweep import sweep
 from concept_discovery.kernels.matching.weights import sweep_weights
 from concept_discovery.networks.extractors import load_extractor
@@ -59,6 +59,16 @@ def test_the_middle_of_a_sweep_matches_better_than_a_straight_walk(networks, cor
 def test_a_sweep_between_a_picture_and_itself_stands_still(networks, corners):
     found = sweep(networks, [corners[0]] * 2, sweep_weights(2, 4), MatchSettings(steps=3))
     assert steps_of(found.latents.codes).max() < 1e-3
+
+
+@pytest.mark.parametrize("space", ["W", "W+"])
+def test_a_stylegan_is_swept_over_a_triangle(space):
+    gan, weights = generator_of("stylegan2-ada"), sweep_weights(3, 3)
+    pictures = gan(gan.codes(normal("z", (3, gan.z_size)), Style()))
+    networks = Networks(gan, [(load_extractor("pixels"), 1.0)])
+    found = sweep(networks, list(pictures), weights, MatchSettings(steps=2, space=space, pool=8))
+    assert found.latents.codes.shape == (len(weights), *gan.code_shape)
+    assert found.report["mmd2"] < found.report["mmd2_random"]
 
 
 @given(st.integers(2, 6), st.integers(1, 7), st.booleans())

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ...diffusion.backend import Backend
 from ...diffusion.denoiser import Denoiser
-from ...diffusion.sampling import RoughDecoder, sample
+from ...diffusion.sampling import sample
 from ...pictures import THUMBNAIL_SIZE, resized, thumbnail, to_bytes
 from ...progress import Observer, Progress, unobserved
 from ...rng import generator_for
+from ...rough_decoder import RoughDecoder
 from ..as_trained import prompts_for
 from ..concept import ConceptSet
 from ..likeness import Likeness
@@ -46,13 +47,16 @@ class Previewer:
         brief = replace(sampling, steps=min(sampling.steps, PREVIEW_STEPS))
         prompts, noise = prompts_for(found)[:PREVIEWED], _noise(backend, settings.seed, 1)
         latents = sample(trainer.denoiser, prompts, noise, brief)[:, 0]
-        rough = torch.stack([thumbnail(picture) for picture in self._decode(latents)])
+        rough = torch.stack([thumbnail(picture) for picture in self._decode(latents).clamp(0, 1)])
         return replace(progress, preview=rough / 255, concepts=_shown(found, rough))
 
     @cached_property
     def _decode(self) -> RoughDecoder:
+        """In place of the VAE, which is out of memory while concepts train."""
         examples = [views[0] for views in self.dataset.views]
-        return RoughDecoder([e.latent.values for e in examples], [e.colours for e in examples])
+        return RoughDecoder.fitted(
+            [e.latent.values for e in examples], [e.colours for e in examples]
+        )
 
 
 @torch.inference_mode(False)
