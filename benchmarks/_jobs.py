@@ -32,7 +32,7 @@ def short_jobs(seed: int = 0) -> dict[str, Graph]:
     reader = ["reader", 0]
     jobs = [
         _shown(0, "ConceptLoadImages", folder="corners", max_size=63 - seed % 32),
-        _shown(0, "ConceptAttentionMaps", **on_pictures, steps=2),
+        _shown(0, "ConceptAttentionMaps", **on_pictures, steps=2, features=["pixels", 0]),
         _shown(1, "ConceptClassifier", **on_pictures, max_draws=2),
         _shown(0, "KMMLatentMatch", **matching, count=2, weights=""),
         _shown(0, "KMMWeightSweep", **matching, points=2),

@@ -77,7 +77,8 @@ class FeatureSpace:
         same = squared_distances(sample, sample) == 0
         self._sample = sample = sample[~same.tril(-1).any(1)]  # equal points share their group
         self.different = len(sample)  # the most groups that there can be
-        sprites = len(sample) < 2 * NEIGHBOURS and (same.sum(1) > 1).all()  # a few, and all recur
+        few = len(sample) < 2 * NEIGHBOURS  # too few to tell what is usual
+        sprites = few and (same.sum(1) > 1).all()  # and all recur
         self._evident = len(sample) if sprites else 0
 
         self._kept, self._lone = torch.ones(len(sample), dtype=torch.bool), torch.arange(0)
@@ -86,7 +87,7 @@ class FeatureSpace:
             self._kept = ~_outliers(sample, to_next, sample, to_next, blank)
             # No other picture vouches for a lone one, so it must be more like the usual than junk.
             to_blank = blank.to(sample)
-            no_junk = to_blank >= (1 + blank.least) / 2 * to_blank.median()
+            no_junk = few | (to_blank >= (1 + blank.least) / 2 * to_blank.median())
             loneliest = to_next.argsort(descending=True, stable=True)
             self._lone = loneliest[(~self._kept & no_junk)[loneliest]]
         self._clustering = self._clustered(sample[self._kept])

@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 
 from concept_discovery.backends.comfy.guided_sampling import signal_to_noise
 from concept_discovery.backends.comfy.managed import Managed
-from concept_discovery.benchmarks.guidance import NEAR, PROMPT, SAMPLES, ReferenceSet, guided
+from concept_discovery.benchmarks.guidance import PROMPT, SAMPLES, ReferenceSet, guided
 from concept_discovery.demo.flow_families import in_host, random_flow_checkpoint
 from concept_discovery.demo.model import WEIGHTS, load_checkpoint
 from concept_discovery.demo.stock import encode_text, generate
@@ -52,17 +52,10 @@ def shift_of(denoised, snr=0.5, strength=1.0, latents=LATENTS):
     return Guidance(references, denoised.shape[-2:]).shift(denoised, snr, strength, seed=0)
 
 
-def test_samples_are_of_the_references_kinds_by_their_weights_and_no_copies(checkpoint, references):
-    def batch(weights):
-        patched = guided(checkpoint, list(references.pictures), weights)
-        return generate(patched, PROMPT, count=SAMPLES)
-
-    even = batch("")
-    assert references.counts(even).sum() >= 0.75 * SAMPLES
-    assert references.counts(even).all()
-    assert references.nearness(even).median() > NEAR
-    assert references.duplicates(even) == 0
-    first, *_, last = references.counts(batch("9 9 9 9 1 1 1 1 1 1 1 1 0 0 0 0"))
+def test_weights_shift_the_shares_of_the_kinds(checkpoint, references):
+    """How many samples are of a kind, or near copies, is for `benchmarks.guidance` to say."""
+    patched = guided(checkpoint, list(references.pictures), "9 9 9 9 1 1 1 1 1 1 1 1 0 0 0 0")
+    first, *_, last = references.counts(generate(patched, PROMPT, count=SAMPLES))
     assert (first > SAMPLES / 2, last) == (True, 0)
 
 

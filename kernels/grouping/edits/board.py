@@ -118,7 +118,7 @@ class Board:
         tiles = self.tiles_in(pile)
         pictures = [self.found.tiles[tile].picture for tile in tiles]
         originals = [self.found.pictures[picture].original for picture in pictures]
-        space = FeatureSpace(self.found.points[pile.role][originals])
+        space = FeatureSpace(self.found.points[pile.role][originals], role=pile.role)
         if space.different < 2:
             raise UserError(f"<{pile.name}> has only one picture, as copies count once.")
         halves = space.assign(2).members
