@@ -71,13 +71,16 @@ def _loaded(file: ImageFile.ImageFile, max_size: int = MOST_PIXELS) -> Image.Ima
 
 
 def _scale_transparent_colour(file: ImageFile.ImageFile) -> None:
-    """Pillow brings these kinds of PNG to 8 bits, but not the colour that stands for clear."""
+    """Pillow brings these PNGs to 8 bits, but not always the colour that stands for clear.
+
+    Its low bits are the same whether or not it has been scaled.
+    """
     if file.format == "PNG" and (clear := file.info.get("transparency")) is not None:
         match file.tile[0][3]:
             case "L;2":
-                file.info["transparency"] = clear * 85
+                file.info["transparency"] = (clear & 3) * 85
             case "L;4":
-                file.info["transparency"] = clear * 17
+                file.info["transparency"] = (clear & 15) * 17
             case "RGB;16B":
                 file.info["transparency"] = tuple(channel >> 8 for channel in clear)
 

@@ -40,7 +40,8 @@ class Targets:
         Like references lie side by side, so that holds for kinds too. Seeds that follow one
         another fall far apart, so it nearly holds for a run of single samples.
         """
-        first = (seed + 1) * GOLDEN % SEEDS / SEEDS
+        # Never on the border between two shares, where rounding would choose.
+        first = (((seed + 1) * GOLDEN % SEEDS >> 32) + 0.5) / 2**32
         places = (first + torch.arange(count, dtype=torch.float64) / count) % 1
         ends = self.weights[self.order].cumsum(0)[:-1].contiguous()
         return self.order[torch.searchsorted(ends, places, right=True)]

@@ -271,16 +271,15 @@ def test_a_chosen_or_dropped_folder_arrives_whole_under_a_new_name(comfy, server
     expect(comfy.page.locator("img[src=x]")).to_have_count(0)
 
 
-def test_find_groups_takes_a_dropped_folder_and_shows_its_sheet(comfy, server, holiday):
+def test_find_groups_takes_a_dropped_folder_and_shows_its_pictures(comfy, server, holiday):
     show(comfy, "find_groups")
     panel = comfy.page.locator(".cd-upload")
     expect(panel).to_be_visible()
     box = settled_box(comfy, panel)
     drop(comfy, [holiday], box["x"] + 10, box["y"] + 10)
     expect(panel.get_by_role("status")).to_contain_text("2 pictures in input/")
-    with comfy.page.expect_response(lambda response: "/view?" in response.url) as sheet:
-        outputs, _ = run(comfy, quickly(ConceptGroups={"num_groups": 1}))
-    assert outputs["1"]["images"][0]["filename"] in sheet.value.url
+    outputs, _ = run(comfy, quickly(ConceptGroups={"num_groups": 1}))
+    expect(comfy.page.locator(".cdb-tile")).to_have_count(2)
     assert json.loads(outputs["1"]["text"][0])["groups"][0]["pictures"] == [
         MARKUP,
         "día 1/猫.PNG",

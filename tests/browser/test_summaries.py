@@ -49,7 +49,7 @@ def test_summaries_fit_their_nodes_hold_no_markup_and_come_back_with_the_workflo
     comfy.page.evaluate(PLACE, ["3", "5", "7"])
     comfy.load(comfy.workflow())
     panels = comfy.page.locator(".cd-summary")
-    expect(panels).to_have_text(["Run the workflow to see a summary here."] * 3)
+    expect(panels).to_have_text(["Run the workflow to see a summary here."] * 4)  # and Load GAN
     comfy.wait(comfy.queue(lambda job: job))
     for _ in ("after the run", "opened again"):
         for words in ("Paper's KL", MARKUP, "Nearest: ", "MMD²"):

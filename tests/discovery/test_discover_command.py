@@ -43,7 +43,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from concept_discovery.cli import main
 from concept_discovery.kernels.concepts.discovery import loop
 
-loop.SNAPSHOT_SECONDS, fates = 0, iter([False, False, True])
+loop.SNAPSHOT_SECONDS, loop.SNAPSHOT_SHARE = 0, float("inf")
+fates = iter([False] * 9 + [True])  # a step updates two concepts' vectors for two encoders
 register_optimizer_step_post_hook(lambda *_: next(fates) and os._exit(9))
 main(sys.argv[1:])
 """
@@ -199,7 +200,7 @@ def test_a_refusal_reaches_every_process(tmp_path):
         (["--num-concepts", "9"], "Add pictures, or lower num_concepts"),
         (["--model", "/no/such/model"], "Cannot load the model '/no/such/model'"),
         (["--lora", "missing.safetensors:0.5"], "no LoRA file 'missing.safetensors'"),
-        (["--concepts", "missing"], "no concept set or embedding"),
+        (["--concepts", "missing"], "no concept set, embedding or LoRA"),
         (["--clip-skip", "9"], "Clip skip must be from 1 to 3"),
     ],
 )

@@ -242,7 +242,7 @@ def test_a_report_is_read_back_as_confirmed_groups(pictures, tmp_path):
         ([], "at least one group"),
         ([{"name": "a"}], "not a report of groups"),
         ([{"name": "a", "pictures": "picture 1"}], "not a list of names"),
-        ([{"name": "<a>", "pictures": ["picture 1"]}], "is no name"),
+        ([{"name": "a<b", "pictures": ["picture 1"]}], "is no name"),
         ([{"name": "a", "pictures": []}], "'a' has no pictures"),
         ([{"name": "a", "pictures": ["gone.png"]}], "'gone.png', which is not among"),
         ([{"name": "a", "pictures": ["picture 1"], "role": "part"}], "masks of parts"),

@@ -23,7 +23,8 @@ from concept_discovery.kernels.errors import UserError
 WIDTHS = {"l": 768, "h": 1024, "g": 1280}
 
 
-def concept_set(family="SD1", names=("c1", "c2"), widths=WIDTHS):
+def concept_set(family="SD1", names=("c1", "c2"), widths=WIDTHS, copied=False):
+    """With `copied` the samples repeat the picture, and saving would blur them."""
     picture = (torch.arange(3 * 128 * 128) % 251).to(torch.uint8).view(3, 128, 128)
     concepts = tuple(
         Concept(
@@ -36,7 +37,7 @@ def concept_set(family="SD1", names=("c1", "c2"), widths=WIDTHS):
     )
     weights = torch.arange(len(names))[None] / 4
     masks = torch.arange(len(names) * 6, dtype=torch.uint8).view(1, -1, 2, 3)
-    pictures = (Source("=猫 <b>.png", picture),)
+    pictures = (Source("=猫 <b>.png", picture if copied else picture.mT.contiguous()),)
     return ConceptSet(family, concepts, pictures, weights, {"seed": 2**64 - 1}, masks=masks)
 
 
@@ -83,7 +84,7 @@ def test_the_shape_that_each_pictures_masks_cover_is_stored(tmp_path):
 
 def test_a_stored_set_of_format_version_1_opens_whole():
     stored = Path(__file__).parent / "version_1.concepts"
-    assert_whole(load_concepts(stored), concept_set("SDXL", widths={"l": 4, "g": 6}))
+    assert_whole(load_concepts(stored), concept_set("SDXL", widths={"l": 4, "g": 6}, copied=True))
 
 
 def test_a_stored_embedding_of_format_version_1_opens_and_a_newer_one_is_refused(tmp_path):

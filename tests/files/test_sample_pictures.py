@@ -20,10 +20,10 @@ def by_ffmpeg(path):
     """[H, W, 3] in [0, 255], on white. HEIF and AVIF keep transparency in a stream of its own."""
 
     def frame(index, layout):
-        with av.open(str(path), metadata_errors="ignore") as file:
+        with av.open(str(path)) as file:
             return next(file.decode(video=index)).to_ndarray(format=layout).astype(float)
 
-    with av.open(str(path), metadata_errors="ignore") as file:
+    with av.open(str(path)) as file:
         streams = list(file.streams.video)
         main = max(
             streams, key=lambda each: av.stream.Disposition.default in each.disposition
