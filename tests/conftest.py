@@ -30,6 +30,17 @@ def pytest_unconfigure():
     shutil.rmtree(DATA, ignore_errors=True)  # Windows cannot delete a file that is still mapped
 
 
+@pytest.fixture(scope="module", autouse=True)
+def nothing_loaded():
+    """The host keeps an entry for a network that outlives its patcher, and then collects garbage
+    at every load. No file of tests passes one on."""
+    yield
+    import comfy.model_management
+
+    comfy.model_management.unload_all_models()
+    comfy.model_management.current_loaded_models.clear()
+
+
 @pytest.fixture(scope="session")
 def data():
     """The base directory of the ComfyUI in this process."""
