@@ -1,5 +1,8 @@
 """A node that is skipped shows nothing, in both node renderers."""
 
+import math
+import time
+
 import pytest
 from jobs import quickly, run
 from playwright.sync_api import expect
@@ -38,6 +41,16 @@ def picking(saved_set, label):
     return quickly(ConceptLoad={"name": saved_set}, ConceptPickLabel={"label": label})
 
 
+def interrupt(server, job):
+    """A request before the job starts is lost, and one as it ends stops the next job too."""
+    asked = -math.inf
+    while not server.get(f"/history/{job}").json():
+        if time.monotonic() > asked + 10:
+            server.post("/interrupt", prompt_id=job)
+            asked = time.monotonic()
+        time.sleep(0.05)
+
+
 def test_a_label_without_pictures_takes_away_the_last_labels(comfy, saved_set, expect_pictures):
     for _ in range(2):  # the second time from the cache, on hosts that keep more than one run
         run(comfy, picking(saved_set, "c1"))
@@ -58,9 +71,8 @@ def test_they_are_gone_also_if_the_job_ended_behind_another_tab(comfy, saved_set
     job = comfy.queue(picking(saved_set, "not sure"))
     comfy.page.evaluate(KEEP_TAB)
     comfy.page.evaluate("app.extensionManager.command.execute('Comfy.NewBlankWorkflow')")
-    while not comfy.server.get(f"/history/{in_the_way}").json():
-        comfy.server.post("/interrupt", prompt_id=in_the_way)
-    comfy.wait(job)
+    interrupt(comfy.server, in_the_way)
+    assert comfy.wait(job)["status"]["status_str"] == "success"
     comfy.page.evaluate(RETURN_TO_TAB)
     expect_pictures(SHEET, shown=True)
     assert not comfy.page.evaluate("(id) => app.nodeOutputs[id]?.images?.length", PICKED)
